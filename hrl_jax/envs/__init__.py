@@ -1,0 +1,7 @@
+"""Environments, all with gymnax's interface."""
+
+from hrl_jax.envs.finite import FiniteModel
+from hrl_jax.envs.grid import FourRooms, Grid, GridWorld
+from hrl_jax.envs.registry import make, presets
+
+__all__ = ["FiniteModel", "FourRooms", "Grid", "GridWorld", "make", "presets"]

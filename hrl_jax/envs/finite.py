@@ -1,0 +1,51 @@
+"""The transition model that a finite environment exposes."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hrl_jax.core.errors import InputError
+
+
+class FiniteModel(NamedTuple):
+    """A sparse Markov decision process: S states, A actions, and at most K successors of a state."""
+
+    successor: Any  # int [S, K]
+    probability: Any  # [S, A, K] of each successor
+    reward: Any  # [S, A] expected
+    terminal: Any  # bool [S]: entering the state ends the episode, as a success
+    start: Any  # [S] probabilities
+    limit: Any = None  # int [S]: the frames allowed to an episode that starts there
+    moves: Any = None  # int [S, A]: where each action leads when chance plays no part
+
+    def check(self) -> "FiniteModel":
+        """Returns the model, or says what is wrong with it."""
+        successor, probability, reward = map(np.asarray, self[:3])
+        if probability.ndim != 3:
+            raise InputError(
+                f"probability must have shape [states, actions, successors], not {probability.shape}"
+            )
+        states, actions, branches = probability.shape
+        shapes = {"successor": (states, branches), "reward": (states, actions)}
+        for name, shape in (shapes | {"terminal": (states,), "start": (states,)}).items():
+            if np.shape(getattr(self, name)) != shape:
+                raise InputError(f"{name} must have shape {shape}, not {np.shape(getattr(self, name))}")
+        if successor.min() < 0 or successor.max() >= states:
+            raise InputError(f"successors must be states from 0 to {states - 1}")
+        if not np.isfinite(reward).all():
+            raise InputError("the model's rewards must be finite")
+        check_distributions(probability, "the transition probabilities of (state, action)")
+        check_distributions(self.start, "the start probabilities")
+        return self
+
+
+def check_distributions(probabilities: Any, what: str) -> None:
+    """Refuses an array unless every row along its last axis is a probability distribution."""
+    rows = np.asarray(probabilities, float)
+    wrong = ~(np.abs(rows.sum(-1) - 1) < 1e-5) | (rows < 0).any(-1)
+    if wrong.any():
+        index = tuple(map(int, np.argwhere(wrong)[0]))
+        fault = (
+            "include a negative one" if (rows[index] < 0).any() else f"sum to {rows[index].sum():.6g}, not 1"
+        )
+        raise InputError(" ".join(map(str, filter(None, (what, index, fault)))))

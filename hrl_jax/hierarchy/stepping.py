@@ -1,0 +1,111 @@
+"""One frame of an execution tree, sampled (`step`) and in expectation (`continuation`).
+
+A frame has four stages (P1, 4.1): preparation, decision, interaction and termination. `step` makes one
+turn of that cycle from one interaction to the next, so that its caller can own the environment.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from hrl_jax.core.random import split
+from hrl_jax.hierarchy.modes import Masks
+
+
+class Running(NamedTuple):
+    """The subtask that runs at each of the levels 1 to depth - 1."""
+
+    choices: tuple[Any, ...]  # whatever the level above chose: an option's number, a subgoal
+    elapsed: tuple[jax.Array, ...]  # frames since that choice; 0 only before an episode's first frame
+
+
+class Step(NamedTuple):
+    action: Any
+    running: Running
+    exit: jax.Array  # the level that terminations return to (Definition C.4); depth - 1 if none fired
+    authority: jax.Array  # the level that decided first (Definition C.7); depth - 1 if none was interrupted
+    switched: jax.Array  # whether any running subtask was replaced by a different one
+
+
+def start(*placeholders: Any) -> Running:
+    """The state before an episode, given a value of the right type for each subtask level's choice."""
+    return Running(placeholders, tuple(jnp.int32(0) for _ in placeholders))
+
+
+def interrupts(masks: Masks, terminations: Sequence[Any], values: Sequence[Any] | None = None) -> list[Any]:
+    """β̂ for each subtask level, from its termination probability β.
+
+    Guided levels need `values`: the value of each level, from the root down, deciding now. They are
+    interrupted where their caller's value is above that of carrying on (Theorem 4.3).
+    """
+    fires = [jnp.maximum(beta, masks.always[level]) for level, beta in enumerate(terminations)]
+    if masks.guided is None:
+        return fires
+    if values is None:
+        raise ValueError("a value-guided mode needs the value of every level")
+    for level in reversed(range(len(fires))):
+        better = values[level] > continuation(fires[level + 1 :], values[level + 1 :])
+        fires[level] = jnp.maximum(fires[level], better * masks.guided[level])
+    return fires
+
+
+def continuation(fires: Sequence[Any], values: Sequence[Any]) -> Any:
+    """The expectation of `values[i]` when i is the highest level that fires, and `values[-1]` if none does.
+
+    The weights are γ of Definition C.10 when `fires` holds terminations, and γ̂ of C.11 for interrupts.
+    """
+    expected = values[-1]
+    for probability, value in zip(reversed(fires), reversed(values[:-1]), strict=True):
+        expected = probability * value + (1 - probability) * expected
+    return expected
+
+
+def first_to_fire(fired: Sequence[jax.Array]) -> jax.Array:
+    """The index of the first true entry, or their number if there is none."""
+    first = jnp.int32(len(fired))
+    for level in reversed(range(len(fired))):
+        first = jnp.where(fired[level], level, first)
+    return first
+
+
+def step(
+    key: jax.Array,
+    running: Running,
+    masks: Masks,
+    terminations: Sequence[Any],
+    choose: Callable[[jax.Array, int, tuple[Any, ...]], Any],
+    values: Sequence[Any] | None = None,
+) -> Step:
+    """Ends or interrupts running subtasks, then lets each level from there down choose.
+
+    `terminations` is β of each running subtask in the state just reached, timeouts included.
+    `choose(key, level, above)` is the node policy at `level`, where `above` holds the choices that
+    led to it. It returns a subtask, or at the last level an action. `values` is as in `interrupts`.
+    """
+    levels = len(running.choices)
+    *keys, action_key = split(key, 2 * levels + 1)
+
+    # Termination and preparation share a draw per level, so that they coincide under SME.
+    draws = [jax.random.uniform(key, dtype=jnp.float32) for key in keys[:levels]]
+    fresh = [frames == 0 for frames in running.elapsed]
+
+    def highest(probabilities: Sequence[Any]) -> jax.Array:
+        return first_to_fire(
+            [new | (draw < p) for new, draw, p in zip(fresh, draws, probabilities, strict=True)]
+        )
+
+    authority = highest(interrupts(masks, terminations, values))
+
+    choices: tuple[Any, ...] = ()
+    elapsed: tuple[jax.Array, ...] = ()
+    switched = jnp.bool_(False)
+    for level, (previous, frames) in enumerate(zip(*running, strict=True)):
+        decides = authority <= level
+        choice = jnp.where(decides, choose(keys[levels + level], level, choices), previous)
+        switched |= ~fresh[level] & jnp.any(choice != previous)
+        choices += (choice,)
+        elapsed += (jnp.where(decides, 1, frames + 1),)
+    action = choose(action_key, levels, choices)
+    return Step(action, Running(choices, elapsed), highest(terminations), authority, switched)

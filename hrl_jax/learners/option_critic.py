@@ -1,0 +1,132 @@
+"""Tabular option-critic (Bacon, Harb and Precup 2017), with P1's two critics (its section 5.2).
+
+Under SME targets the two critics are equal and this is the original algorithm.
+"""
+
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from hrl_jax import hierarchy
+from hrl_jax.core.settings import setting
+from hrl_jax.core.tables import assign, best, read
+from hrl_jax.learners.policies import epsilon_greedy, policy_gradient, softmax_action
+from hrl_jax.learners.protocol import Context, Decision, Learner, Spaces, Transition, only_frame
+
+
+class OptionTables(NamedTuple):
+    high: jax.Array  # [S, O] V_hi: what an option is worth to the root, which chooses by it
+    low: jax.Array  # [S, O] V_lo: the same under the options' own target
+    action_value: jax.Array  # [S, O, A] Q_U
+    preference: jax.Array  # [S, O, A] of the intra-option softmax
+    stop: jax.Array  # [S, O] the logit of the termination β
+
+
+def option_target(
+    reward: Any, discount: Any, masks: hierarchy.Masks, beta: Any, leave: Any, stay: Any
+) -> Any:
+    """r + γ(β̂ V(s′, best option) + (1 − β̂) V(s′, running option))."""
+    fires = hierarchy.interrupts(masks, [beta], [leave, stay])
+    return reward + discount * hierarchy.continuation(fires, [leave, stay])
+
+
+def termination_gradient(beta: Any, leave: Any, stay: Any) -> Any:
+    """The derivative of the value of arriving in s′ with respect to the termination logit there."""
+    return beta * (1 - beta) * (leave - stay)
+
+
+class OptionCritic(Learner):
+    """Tabular option-critic: learns options, their terminations and the choice among them."""
+
+    depth: ClassVar[int] = 2
+    has_values: ClassVar[bool] = True
+    ignores_invalid: ClassVar[bool] = True
+
+    num_options: int = setting(4, low=1, high=1024)
+    discount: float = setting(0.99, low=0, high=1)
+    epsilon: float = setting(0.1, low=0, high=1)  # of the choice among options
+    temperature: float = setting(0.01, low=1e-6)  # of the choice among actions
+    critic_rate: float = setting(0.5, low=0, high=1)
+    me_critic_rate: float = setting(0.2, low=0, high=1)  # of V_hi while its target is ME
+    policy_rate: float = setting(0.25, low=0)
+    termination_rate: float = setting(0.25, low=0)
+    baseline: bool = True  # subtract V_lo in the policy gradient
+    greedy: bool = True  # deploy the best action and not a sampled one
+
+    def init(self, key: jax.Array, spaces: Spaces) -> OptionTables:
+        states, actions = self.table_shape(spaces)
+        per_option = jnp.zeros((states, self.num_options), jnp.float32)
+        per_action = jnp.zeros((states, self.num_options, actions), jnp.float32)
+        return OptionTables(per_option, per_option, per_action, per_action, per_option)
+
+    def init_memory(self, spaces: Spaces) -> hierarchy.Running:
+        return hierarchy.start(jnp.int32(0))
+
+    def act(
+        self,
+        state: OptionTables,
+        memory: hierarchy.Running,
+        observation: Any,
+        key: jax.Array,
+        context: Context,
+    ) -> Decision:
+        values = read(state.high, observation)
+
+        def choose(key: jax.Array, level: int, above: tuple[jax.Array, ...]) -> jax.Array:
+            if level == 0:
+                return epsilon_greedy(key, values, self.epsilon) if context.exploring else best(values)[0]
+            preferences = read(state.preference, observation, *above)
+            return softmax_action(key, preferences, self.temperature, self.greedy and not context.exploring)
+
+        (running,) = memory.choices
+        beta = jax.nn.sigmoid(read(state.stop, observation, running))
+        guide = [best(values)[1], read(state.high, observation, running)]
+        step = hierarchy.step(key, memory, context.masks, [beta], choose, guide)
+        return Decision(step.action, step.running, step.running.choices[0], {"switches": step.switched})
+
+    def update(
+        self, state: OptionTables, batch: Transition, key: jax.Array, context: Context
+    ) -> tuple[OptionTables, jax.Array]:
+        frame = only_frame(batch)
+        here, arrival = (frame.observation, frame.extras), (frame.next_observation, frame.extras)
+        taken = (*here, frame.action)
+        discount = self.discount * ~frame.terminated
+        root_masks, option_masks = context.targets
+        learning = frame.valid & ~context.frozen[0]
+
+        beta = jax.nn.sigmoid(read(state.stop, *arrival))
+        next_option, high_leave = best(read(state.high, frame.next_observation))
+        leave, stay = read(state.low, frame.next_observation, next_option), read(state.low, *arrival)
+        high_target = option_target(
+            frame.reward, discount, root_masks, beta, high_leave, read(state.high, *arrival)
+        )
+        low_target = option_target(frame.reward, discount, option_masks, beta, leave, stay)
+
+        def moved(table: jax.Array, index: tuple[Any, ...], when: jax.Array, change: Any) -> tuple[Any, Any]:
+            old = read(table, *index)
+            return index, jnp.where(when, old + change(old), old)
+
+        markov = root_masks.always[0]
+        high_rate = (1 - markov) * self.critic_rate + markov * self.me_critic_rate
+        high = moved(state.high, here, frame.valid, lambda old: high_rate * (high_target - old))
+        low = moved(state.low, here, learning, lambda old: self.critic_rate * (low_target - old))
+        action_value = moved(
+            state.action_value, taken, learning, lambda old: self.critic_rate * (low_target - old)
+        )
+
+        advantage = action_value[1] - low[1] if self.baseline else action_value[1]
+        step = self.policy_rate * advantage
+        preference = moved(
+            state.preference,
+            here,
+            learning,
+            lambda old: step * policy_gradient(old, self.temperature, frame.action),
+        )
+        gradient = termination_gradient(beta, leave, stay)
+        stop = moved(
+            state.stop, arrival, learning & ~frame.terminated, lambda _: self.termination_rate * gradient
+        )
+
+        state = assign(state, high=high, low=low, action_value=action_value, preference=preference, stop=stop)
+        return state, high[1] + action_value[1] + stop[1]

@@ -1,0 +1,113 @@
+"""What the runner asks of a learner. Everything is written for one seed; the sweep adds the axes."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+from gymnax.environments import spaces as gymnax_spaces
+
+from hrl_jax.core.errors import InputError
+from hrl_jax.core.settings import Settings
+from hrl_jax.hierarchy import Masks
+
+LEARNERS: dict[str, type["Learner"]] = {}
+"""Every subclass of `Learner` that has been defined, by its command-line name."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Spaces:
+    """The static facts about an environment."""
+
+    env: Any
+    observation: Any
+    action: Any
+
+    @classmethod
+    def of(cls, env: Any, params: Any) -> "Spaces":
+        return cls(env, env.observation_space(params), env.action_space(params))
+
+
+class Context(NamedTuple):
+    """The circumstances of a frame."""
+
+    spaces: Spaces
+    exploring: bool  # static: true in training, false once deployed
+    masks: Masks  # the mode to act under
+    targets: tuple[Masks, ...] = ()  # in training, the mode in the target of each level's node
+    frozen: Any = None  # in training, bool [depth - 1]: the subtask levels that must not learn
+    progress: Any = 1.0  # the share of the budget that is spent
+
+
+class Decision(NamedTuple):
+    action: Any
+    memory: Any = ()  # handed to the episode's next `act`
+    extras: Any = ()  # handed to `update`, in the transition
+    tallies: Mapping[str, Any] = MappingProxyType({})  # summed over each episode and recorded, by name
+
+
+class Transition(NamedTuple):
+    """One frame. In `update`, every leaf has the leading axes [unroll, num_envs]."""
+
+    observation: Any
+    action: Any
+    reward: jax.Array
+    next_observation: Any  # the true one, even when the episode ended
+    terminated: jax.Array  # nothing follows, so do not bootstrap
+    truncated: jax.Array  # cut by the time limit, so bootstrap
+    valid: jax.Array  # false for frames past the budget, which must teach nothing
+    extras: Any
+
+
+class Learner(Settings):
+    """Base class of learners: settings as fields, and four pure methods."""
+
+    # Static facts, which a subclass may turn into fields or properties.
+    depth: ClassVar[int] = 1  # levels that decide: 1 is flat, and options make 2
+    num_envs: ClassVar[int] = 1
+    unroll: ClassVar[int] = 1  # frames of each environment between updates
+    has_values: ClassVar[bool] = False  # whether it can act under value-guided modes
+    # Whether `update` itself changes nothing when no frame is valid. If not, the runner copies the state.
+    ignores_invalid: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        LEARNERS[cls.label()] = cls
+
+    @classmethod
+    def label(cls) -> str:
+        """The name on the command line and in results, such as "option-critic"."""
+        return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "-", cls.__name__).lower()
+
+    def init(self, key: jax.Array, spaces: Spaces) -> Any:
+        """The state that learning changes. Raises `InputError` for spaces that the learner cannot take."""
+        raise NotImplementedError
+
+    def init_memory(self, spaces: Spaces) -> Any:
+        """What `act` remembers at the start of an episode."""
+        return ()
+
+    def act(self, state: Any, memory: Any, observation: Any, key: jax.Array, context: Context) -> Decision:
+        raise NotImplementedError
+
+    def update(self, state: Any, batch: Transition, key: jax.Array, context: Context) -> tuple[Any, Any]:
+        """The new state, and a scalar loss or error. A seed has diverged once that is not finite."""
+        raise NotImplementedError
+
+    def table_shape(self, spaces: Spaces) -> tuple[int, int]:
+        """The numbers of states and actions, for a learner that needs both to be finite."""
+        for role in ("observation", "action"):
+            space = getattr(spaces, role)
+            if not isinstance(space, gymnax_spaces.Discrete):
+                raise InputError(
+                    f"{self.label()} is tabular and needs a Discrete {role} space, "
+                    f"but that of {spaces.env.name} is a {type(space).__name__}"
+                )
+        return int(spaces.observation.n), int(spaces.action.n)
+
+
+def only_frame(batch: Transition) -> Transition:
+    """The transition in a batch of one."""
+    return jax.tree.map(lambda leaf: leaf[0, 0], batch)

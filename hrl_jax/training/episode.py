@@ -1,0 +1,95 @@
+"""One agent in one environment, frame by frame. Training and deployment both play through this."""
+
+import dataclasses
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from hrl_jax.learners.protocol import Context, Learner, Spaces, Transition
+
+Tree = TypeVar("Tree")
+
+
+class Episode(NamedTuple):
+    """An episode in progress."""
+
+    env_state: Any
+    observation: Any
+    memory: Any
+    totals: dict[str, jax.Array]  # steps, return, success and the learner's tallies, so far
+
+
+class Keys(NamedTuple):
+    act: jax.Array
+    step: jax.Array
+    reset: jax.Array
+
+
+def select(condition: jax.Array, chosen: Tree, otherwise: Tree) -> Tree:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
+
+
+def episode_params(env: Any, key: jax.Array, params: Any, episode: Any) -> Any:
+    """The parameters of a seed's episode, for an environment that changes as training goes on."""
+    return env.episode_params(key, params, episode) if hasattr(env, "episode_params") else params
+
+
+@dataclasses.dataclass(frozen=True)
+class Player:
+    """Binds together what stays the same from frame to frame."""
+
+    learner: Learner
+    state: Any
+    params: Any
+    context: Context
+
+    @property
+    def spaces(self) -> Spaces:
+        return self.context.spaces
+
+    def _reset(self, key: jax.Array, params: Any, totals: dict[str, jax.Array]) -> Episode:
+        observation, env_state = self.spaces.env.reset_env(key, params)
+        zeros = {name: jnp.float32(0) for name in totals}
+        return Episode(env_state, observation, self.learner.init_memory(self.spaces), zeros)
+
+    def _step(self, keys: Keys, episode: Episode) -> tuple[Episode, Transition]:
+        env = self.spaces.env
+        decision = self.learner.act(self.state, episode.memory, episode.observation, keys.act, self.context)
+        observation, env_state, reward, terminated, info = env.step_env(
+            keys.step, episode.env_state, decision.action, self.params
+        )
+        reward, terminated = jnp.asarray(reward, jnp.float32), jnp.asarray(terminated, bool)
+        truncated = jnp.asarray(env.is_truncated(env_state, self.params), bool) & ~terminated
+        gains = {"steps": 1, "return": reward, **decision.tallies}
+        totals = {name: episode.totals.get(name, 0) + jnp.float32(gain) for name, gain in gains.items()}
+        totals["success"] = jnp.float32(info.get("success", jnp.nan))
+        transition = Transition(
+            observation=episode.observation,
+            action=decision.action,
+            reward=reward,
+            next_observation=observation,
+            terminated=terminated,
+            truncated=truncated,
+            valid=jnp.bool_(True),
+            extras=decision.extras,
+        )
+        return Episode(env_state, observation, decision.memory, totals), transition
+
+    def begin(self, key: jax.Array) -> Episode:
+        """A first episode, with the types that a step gives it, so that loops compile once."""
+        stepped, _ = jax.eval_shape(self._step, Keys(key, key, key), self._reset(key, self.params, {}))
+        episode = self._reset(key, self.params, stepped.totals)
+        return jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), episode, stepped)
+
+    def play(
+        self, keys: Keys, episode: Episode, next_params: Any
+    ) -> tuple[Episode, Transition, dict[str, jax.Array]]:
+        """Plays a frame. Returns the episode to go on with, the transition, and the totals up to it."""
+        stepped, transition = self._step(keys, episode)
+        fresh = self._reset(keys.reset, next_params, stepped.totals)
+        return (
+            select(transition.terminated | transition.truncated, fresh, stepped),
+            transition,
+            stepped.totals,
+        )

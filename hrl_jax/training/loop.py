@@ -1,0 +1,155 @@
+"""The training loop of one seed: collect a batch, record the episodes that ended, update."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from hrl_jax.core.random import seed_key, split
+from hrl_jax.core.settings import INT32_MAX
+from hrl_jax.core.tables import write
+from hrl_jax.hierarchy import Schedule
+from hrl_jax.learners.protocol import Context, Learner, Spaces, Transition
+from hrl_jax.training.episode import Episode, Keys, Player, episode_params, select
+
+RECORDS = 256  # episodes that a run holds on the device before it waits for the host to collect them
+MAX_FRAMES = 2_000_000_000  # per seed: the counters have 32 bits
+
+
+class Config(NamedTuple):
+    """Everything numeric that defines a run. Runs that differ only in these share a compilation."""
+
+    seed: Any
+    learner: Learner
+    params: Any  # the environment's
+    schedule: Schedule
+
+
+class Count(NamedTuple):
+    frames: Any
+    episodes: Any
+
+    def below(self, limit: "Count") -> Any:
+        return (self.frames < limit.frames) & (self.episodes < limit.episodes)
+
+
+UNLIMITED = Count(MAX_FRAMES, INT32_MAX)
+
+
+class Run(NamedTuple):
+    """All that a run changes. It holds no key: each is derived from the seed and `updates`."""
+
+    state: Any  # the learner's
+    episodes: Episode  # [num_envs, ...] in progress
+    count: Count
+    updates: jax.Array
+    diverged: jax.Array  # the frame count when a reward or loss was not finite, or -1
+    records: jax.Array  # [RECORDS + batch, metrics] finished episodes, with metrics sorted by name
+    recorded: jax.Array
+
+
+class Streams(NamedTuple):
+    """A seed's independent keys."""
+
+    init: jax.Array
+    env: jax.Array
+    act: jax.Array
+    step: jax.Array
+    reset: jax.Array
+    update: jax.Array
+    evaluation: jax.Array
+
+    @classmethod
+    def of(cls, seed: Any) -> "Streams":
+        return cls(*split(seed_key(seed), len(cls._fields)))
+
+
+def _over(size: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    """`vmap` over a leading axis, which for one element is left out: nested vmaps compile to slower code."""
+    if size > 1:
+        return jax.vmap(function)(*arguments)
+    return jax.tree.map(lambda leaf: leaf[None], function(*jax.tree.map(lambda leaf: leaf[0], arguments)))
+
+
+def _player(spaces: Spaces, config: Config, state: Any, count: Count, budget: Count) -> Player:
+    stage = config.schedule.at(count.episodes)
+    progress = jnp.maximum(count.frames / budget.frames, count.episodes / budget.episodes)
+    context = Context(spaces, True, stage.behaviour, stage.targets, stage.frozen, progress)
+    params = episode_params(spaces.env, Streams.of(config.seed).env, config.params, count.episodes)
+    return Player(config.learner, state, params, context)
+
+
+def begin(spaces: Spaces, config: Config) -> Run:
+    learner, zero = config.learner, jnp.int32(0)
+    state_key, episode_key = split(Streams.of(config.seed).init)
+    state = jax.tree.map(
+        lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), learner.init(state_key, spaces)
+    )
+    player = _player(spaces, config, state, Count(zero, zero), UNLIMITED)
+    episodes = _over(learner.num_envs, player.begin, jax.random.split(episode_key, learner.num_envs))
+    records = jnp.zeros((RECORDS + learner.unroll * learner.num_envs, len(episodes.totals)), jnp.float32)
+    return Run(state, episodes, Count(zero, zero), zero, jnp.int32(-1), records, zero)
+
+
+def running(run: Run, pause: Count) -> jax.Array:
+    return run.count.below(pause) & (run.recorded < RECORDS) & (run.diverged < 0)
+
+
+def _record(run: Run, ended: jax.Array, totals: dict[str, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    ended, rows = ended.ravel(), jnp.stack([totals[name].ravel() for name in sorted(totals)], axis=-1)
+    if len(ended) == 1:
+        # The next free row is overwritten until an episode ends in it.
+        return write([run.records], [((run.recorded,), rows[0])])[0], run.recorded + ended[0]
+    slots = jnp.where(ended, run.recorded + jnp.cumsum(ended) - 1, len(run.records))
+    return run.records.at[slots].set(rows, mode="drop"), run.recorded + ended.sum(dtype=jnp.int32)
+
+
+def iterate(spaces: Spaces, config: Config, run: Run, pause: Count, budget: Count) -> Run:
+    """Collects one batch and learns from it. A run that is not `running` is left as it is.
+
+    `pause` is looked at between batches and `budget` at every frame, so pausing never changes a run.
+    """
+    learner, streams, active = config.learner, Streams.of(config.seed), running(run, pause)
+    envs = jnp.arange(learner.num_envs, dtype=jnp.int32)
+    player = _player(spaces, config, run.state, run.count, budget)
+
+    def frame(
+        carry: tuple[Episode, Count], time: Any
+    ) -> tuple[tuple[Episode, Count], tuple[Transition, Any]]:
+        episodes, count = carry
+        next_params = episode_params(spaces.env, streams.env, config.params, count.episodes + 1)
+
+        def play(env: jax.Array, episode: Episode) -> tuple[Episode, Transition, Any]:
+            number = (run.updates * learner.unroll + time) * learner.num_envs + env
+            keys = Keys(
+                *(jax.random.fold_in(key, number) for key in (streams.act, streams.step, streams.reset))
+            )
+            return player.play(keys, episode, next_params)
+
+        played, transitions, totals = _over(learner.num_envs, play, envs, episodes)
+        ended = (transitions.terminated | transitions.truncated).astype(jnp.int32)
+        valid = active & Count(count.frames + envs, count.episodes + jnp.cumsum(ended) - ended).below(budget)
+        count = Count(
+            count.frames + valid.sum(dtype=jnp.int32), count.episodes + (valid * ended).sum(dtype=jnp.int32)
+        )
+        episodes = _over(learner.num_envs, select, valid, played, episodes)
+        return (episodes, count), (transitions._replace(valid=valid), totals)
+
+    if learner.unroll > 1:
+        times = jnp.arange(learner.unroll, dtype=jnp.int32)
+        (episodes, count), (batch, totals) = lax.scan(frame, (run.episodes, run.count), times)
+    else:
+        (episodes, count), outputs = frame((run.episodes, run.count), 0)
+        batch, totals = jax.tree.map(lambda leaf: leaf[None], outputs)
+
+    state, loss = learner.update(
+        run.state, batch, jax.random.fold_in(streams.update, run.updates), player.context
+    )
+    if not learner.ignores_invalid:
+        state = select(active, state, run.state)
+    healthy = jnp.isfinite(loss) & jnp.all(jnp.isfinite(batch.reward) | ~batch.valid)
+    diverged = jnp.where(active & ~healthy, count.frames, run.diverged)
+    records, recorded = _record(run, batch.valid & (batch.terminated | batch.truncated), totals)
+    return Run(state, episodes, count, run.updates + active, diverged, records, recorded)
