@@ -13,11 +13,11 @@ class StorageError(OSError):
 
 
 def _plain(name: str) -> str:
-    return name.strip().lower().replace("_", "").replace("-", "")
+    return name.strip().lower().replace("_", "").replace("-", "").replace(".", "")
 
 
 def match_name(name: object, known: Iterable[str], kind: str) -> str:
-    """The known name that `name` spells, whatever its letter case, dashes and underscores."""
+    """The known name that `name` spells, whatever its letter case, dashes, dots and underscores."""
     spellings = {_plain(option): option for option in known}
     wanted = _plain(str(name))
     if wanted in spellings:

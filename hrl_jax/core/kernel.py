@@ -21,7 +21,7 @@ _NEEDS_RUNTIME = re.compile(
 )
 
 # Library fusions of large reductions are runtime calls as well.
-COMPILER_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+COMPILER_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_prefer_vector_width": 512}
 
 
 def fits_one_kernel(function: Callable[..., Any], *arguments: Any) -> bool:

@@ -68,18 +68,21 @@ def assign(tables: Any, **entries: Entry) -> Any:
 
 
 def best(row: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The index and value of the largest entry; the lowest index wins a tie."""
+    """The index and value of the largest entry along the first axis; the lowest index wins a tie."""
     if len(row) > _LONGEST_UNROLLED:
-        return jnp.argmax(row).astype(jnp.int32), row.max()
-    index, top = jnp.int32(0), row[0]
+        return jnp.argmax(row, 0).astype(jnp.int32), row.max(0)
+    index, top = jnp.zeros(row.shape[1:], jnp.int32), row[0]
     for candidate in range(1, len(row)):
         better = row[candidate] > top
         index, top = jnp.where(better, candidate, index), jnp.where(better, row[candidate], top)
     return index, top
 
 
-def total(row: jax.Array) -> jax.Array:
-    return row.sum() if len(row) > _LONGEST_UNROLLED else functools.reduce(operator.add, list(row))
+def total(array: jax.Array, axis: int = 0, keepdims: bool = False) -> jax.Array:
+    if array.shape[axis] > _LONGEST_UNROLLED:
+        return array.sum(axis, keepdims=keepdims)
+    entries = (lax.index_in_dim(array, index, axis, keepdims) for index in range(array.shape[axis]))
+    return functools.reduce(operator.add, entries)
 
 
 def softmax(logits: jax.Array) -> jax.Array:

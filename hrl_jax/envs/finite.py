@@ -1,10 +1,13 @@
 """The transition model that a finite environment exposes."""
 
+import functools
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from hrl_jax.core.errors import InputError
+from hrl_jax.envs.world import World
 
 
 class FiniteModel(NamedTuple):
@@ -49,3 +52,28 @@ def check_distributions(probabilities: Any, what: str) -> None:
             "include a negative one" if (rows[index] < 0).any() else f"sum to {rows[index].sum():.6g}, not 1"
         )
         raise InputError(" ".join(map(str, filter(None, (what, index, fault)))))
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _model(env: Any, params: Any) -> FiniteModel:
+    return env.model(params)
+
+
+def as_model(env: Any, params: Any = None) -> FiniteModel:
+    """The checked float64 model of an environment that has one. A model that is being traced is left alone."""
+    if isinstance(env, FiniteModel):
+        return (
+            env if is_traced(env) else FiniteModel(*(x if x is None else np.asarray(x) for x in env)).check()
+        )
+    if not hasattr(env, "model"):
+        raise InputError(
+            f"{getattr(env, 'name', env)!r} is not a finite environment: it has no model(params) method"
+        )
+    with jax.enable_x64(True), jax.core.eval_context():
+        return as_model(
+            _model(World(env, params).structure, env.default_params if params is None else params)
+        )

@@ -79,6 +79,13 @@ class Grid(Settings, environment.Environment):
             move_goal_after=INT32_MAX if self.move_goal_after is None else self.move_goal_after,
         )
 
+    def without_params(self) -> "Grid":
+        """The same environment whatever its `default_params` are, so that those share a compilation."""
+        moves = None if self.move_goal_after is None else 0
+        return self.replace(
+            slip=0, step_reward=0, goal_reward=0, max_steps=MAX_STEPS, limit_factor=0, move_goal_after=moves
+        )
+
     def episode_params(self, key: jax.Array, params: Any, episode: jax.Array) -> GridParams:
         """The parameters for a seed's episode number `episode`. `key` is the same for all its episodes."""
         if self.move_goal_after is None:

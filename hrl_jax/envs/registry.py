@@ -5,9 +5,11 @@ from typing import Any
 
 import gymnax
 
+from hrl_jax.core.describe import class_name
 from hrl_jax.core.errors import InputError, match_name
 from hrl_jax.core.files import match_keys, read_toml
 from hrl_jax.envs.grid import PRESETS, FourRooms, Grid, GridWorld
+from hrl_jax.envs.world import World
 
 _CLASSES: dict[str, type[Grid]] = {"fourrooms": FourRooms, "gridworld": GridWorld}
 
@@ -40,3 +42,34 @@ def make(name: str | Path) -> Any:
         return _from_file(Path(text).expanduser())
     preset = match_name(text, presets(), "environment")
     return _from_file(PRESETS / f"{preset}.toml", _CLASSES.get(preset, Grid))
+
+
+def as_world(env: Any) -> World:
+    """From an environment, its name, or a pair of a gymnax environment and its parameters."""
+    if isinstance(env, World):
+        return env
+    env, params = env if isinstance(env, tuple) and len(env) == 2 else (env, None)
+    env = make(env) if isinstance(env, str | Path) else env
+    if isinstance(env, type):
+        raise InputError(f"env must be an instance: write {env.__name__}()")
+    if not all(hasattr(env, name) for name in ("step_env", "reset_env")):
+        raise InputError(f"env must be a gymnax environment or a name such as 'fourrooms', not {env!r}")
+    if isinstance(env, Grid) and params not in (None, env.default_params):
+        raise InputError(
+            f"give {env.name} its settings directly, as in {env.name}(slip=0.1), and not as params"
+        )
+    return World(env, env.default_params if params is None else params)
+
+
+def restore_world(description: dict[str, Any]) -> World | None:
+    """The world that `World.described` gave this for, if it is one of the library's or of gymnax's."""
+    for cls in (Grid, *_CLASSES.values()):
+        if class_name(cls) == description["class"]:
+            return as_world(cls(**description["settings"]))
+    if description["class"].startswith("gymnax.") and description["name"] in gymnax.registered_envs:
+        world = as_world(gymnax.make(description["name"]))
+        defaults = world.described()["settings"]
+        return world.replace(
+            **{name: value for name, value in description["settings"].items() if value != defaults[name]}
+        )
+    return None

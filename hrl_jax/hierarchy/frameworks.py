@@ -27,6 +27,9 @@ class Below:
     def name(self) -> str:
         return f"below:{self.mode.name}"
 
+    def described(self) -> str:
+        return self.name
+
 
 def _as_target(target: Any) -> Mode | Below:
     if isinstance(target, str) and target.lower().startswith("below:"):

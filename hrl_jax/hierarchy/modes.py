@@ -39,6 +39,9 @@ class Mode:
                 return name
         return "guided:" * self.guided + ":".join(f"{mask:.10g}" for mask in np.atleast_1d(self.mask))
 
+    def described(self) -> str:
+        return self.name
+
     def masks(self, depth: int) -> Masks:
         if isinstance(self.mask, tuple) and len(self.mask) != depth - 1:
             raise InputError(

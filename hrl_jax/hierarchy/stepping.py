@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import split
 from hrl_jax.hierarchy.modes import Masks
 
@@ -18,7 +19,9 @@ class Running(NamedTuple):
     """The subtask that runs at each of the levels 1 to depth - 1."""
 
     choices: tuple[Any, ...]  # whatever the level above chose: an option's number, a subgoal
-    elapsed: tuple[jax.Array, ...]  # frames since that choice; 0 only before an episode's first frame
+    elapsed: tuple[
+        jax.Array, ...
+    ]  # frames it has acted in, the latest included; 0 only before an episode's first frame
 
 
 class Step(NamedTuple):
@@ -44,7 +47,7 @@ def interrupts(masks: Masks, terminations: Sequence[Any], values: Sequence[Any] 
     if masks.guided is None:
         return fires
     if values is None:
-        raise ValueError("a value-guided mode needs the value of every level")
+        raise InputError("a value-guided mode needs the value of every level")
     for level in reversed(range(len(fires))):
         better = values[level] > continuation(fires[level + 1 :], values[level + 1 :])
         fires[level] = jnp.maximum(fires[level], better * masks.guided[level])
@@ -75,14 +78,14 @@ def step(
     running: Running,
     masks: Masks,
     terminations: Sequence[Any],
-    choose: Callable[[jax.Array, int, tuple[Any, ...]], Any],
+    choose: Callable[[jax.Array, int, Running], Any],
     values: Sequence[Any] | None = None,
 ) -> Step:
     """Ends or interrupts running subtasks, then lets each level from there down choose.
 
     `terminations` is β of each running subtask in the state just reached, timeouts included.
-    `choose(key, level, above)` is the node policy at `level`, where `above` holds the choices that
-    led to it. It returns a subtask, or at the last level an action. `values` is as in `interrupts`.
+    `choose(key, level, above)` is the node policy at `level`, where `above` holds the subtasks that
+    lead to it. It returns a subtask, or at the last level an action. `values` is as in `interrupts`.
     """
     levels = len(running.choices)
     *keys, action_key = split(key, 2 * levels + 1)
@@ -103,9 +106,9 @@ def step(
     switched = jnp.bool_(False)
     for level, (previous, frames) in enumerate(zip(*running, strict=True)):
         decides = authority <= level
-        choice = jnp.where(decides, choose(keys[levels + level], level, choices), previous)
+        choice = jnp.where(decides, choose(keys[levels + level], level, Running(choices, elapsed)), previous)
         switched |= ~fresh[level] & jnp.any(choice != previous)
         choices += (choice,)
         elapsed += (jnp.where(decides, 1, frames + 1),)
-    action = choose(action_key, levels, choices)
-    return Step(action, Running(choices, elapsed), highest(terminations), authority, switched)
+    running = Running(choices, elapsed)
+    return Step(choose(action_key, levels, running), running, highest(terminations), authority, switched)

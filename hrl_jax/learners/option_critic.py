@@ -10,8 +10,9 @@ import jax.numpy as jnp
 
 from hrl_jax import hierarchy
 from hrl_jax.core.settings import setting
-from hrl_jax.core.tables import assign, best, read
-from hrl_jax.learners.policies import epsilon_greedy, policy_gradient, softmax_action
+from hrl_jax.core.tables import assign, best, read, sample
+from hrl_jax.exact import Execution
+from hrl_jax.learners.policies import boltzmann, deployed_softmax, epsilon_greedy, first_best, policy_gradient
 from hrl_jax.learners.protocol import Context, Decision, Learner, Spaces, Transition, only_frame
 
 
@@ -73,11 +74,13 @@ class OptionCritic(Learner):
     ) -> Decision:
         values = read(state.high, observation)
 
-        def choose(key: jax.Array, level: int, above: tuple[jax.Array, ...]) -> jax.Array:
+        def choose(key: jax.Array, level: int, above: hierarchy.Running) -> jax.Array:
             if level == 0:
                 return epsilon_greedy(key, values, self.epsilon) if context.exploring else best(values)[0]
-            preferences = read(state.preference, observation, *above)
-            return softmax_action(key, preferences, self.temperature, self.greedy and not context.exploring)
+            preferences = read(state.preference, observation, *above.choices)
+            if self.greedy and not context.exploring:
+                return best(preferences)[0]
+            return sample(key, boltzmann(preferences, self.temperature))
 
         (running,) = memory.choices
         beta = jax.nn.sigmoid(read(state.stop, observation, running))
@@ -121,7 +124,7 @@ class OptionCritic(Learner):
             state.preference,
             here,
             learning,
-            lambda old: step * policy_gradient(old, self.temperature, frame.action),
+            lambda old: step * policy_gradient(boltzmann(old, self.temperature), frame.action),
         )
         gradient = termination_gradient(beta, leave, stay)
         stop = moved(
@@ -130,3 +133,13 @@ class OptionCritic(Learner):
 
         state = assign(state, high=high, low=low, action_value=action_value, preference=preference, stop=stop)
         return state, high[1] + action_value[1] + stop[1]
+
+    def execution(self, state: OptionTables, spaces: Spaces) -> Execution:
+        return Execution(
+            policies=(
+                first_best(state.high)[..., None],
+                deployed_softmax(state.preference, self.temperature, self.greedy),
+            ),
+            terminations=(jax.nn.sigmoid(state.stop)[..., None],),
+            values=(state.high.max(1)[:, None, None], state.high[..., None]),
+        )

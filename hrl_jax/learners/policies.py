@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from hrl_jax.core.tables import best, sample, scale_to_index, softmax
+from hrl_jax.core.tables import best, scale_to_index, softmax
 
 
 def epsilon_greedy(key: jax.Array, values: jax.Array, epsilon: Any) -> jax.Array:
@@ -18,10 +18,18 @@ def boltzmann(preferences: jax.Array, temperature: Any) -> jax.Array:
     return softmax(preferences / temperature)
 
 
-def softmax_action(key: jax.Array, preferences: jax.Array, temperature: Any, greedy: bool) -> jax.Array:
-    return best(preferences)[0] if greedy else sample(key, boltzmann(preferences, temperature))
+def first_best(values: jax.Array) -> jax.Array:
+    """The greedy policy for every row, as probabilities."""
+    return jax.nn.one_hot(best(jnp.moveaxis(values, -1, 0))[0], values.shape[-1], dtype=jnp.float32)
 
 
-def policy_gradient(preferences: jax.Array, temperature: Any, action: jax.Array) -> jax.Array:
-    """∂ log π(action) / ∂ preferences, times the temperature."""
-    return (jnp.arange(len(preferences)) == action) - boltzmann(preferences, temperature)
+def deployed_softmax(preferences: jax.Array, temperature: Any, greedy: bool) -> jax.Array:
+    """The probabilities that a softmax policy is deployed with, for every row."""
+    if greedy:
+        return first_best(preferences)
+    return jnp.moveaxis(boltzmann(jnp.moveaxis(preferences, -1, 0), temperature), 0, -1)
+
+
+def policy_gradient(probabilities: jax.Array, action: jax.Array) -> jax.Array:
+    """∂ log π(action) / ∂ preferences of a softmax, times its temperature."""
+    return (jnp.arange(len(probabilities)) == action) - probabilities

@@ -9,8 +9,11 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 from gymnax.environments import spaces as gymnax_spaces
 
+from hrl_jax.core.describe import describe, digest
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.settings import Settings
+from hrl_jax.envs.world import World
+from hrl_jax.exact import Execution
 from hrl_jax.hierarchy import Masks
 
 LEARNERS: dict[str, type["Learner"]] = {}
@@ -19,15 +22,17 @@ LEARNERS: dict[str, type["Learner"]] = {}
 
 @dataclasses.dataclass(frozen=True)
 class Spaces:
-    """The static facts about an environment."""
+    """The static facts about an environment. Its numeric settings are traced, and are not to be read here."""
 
     env: Any
-    observation: Any
-    action: Any
+    observation: Any = dataclasses.field(compare=False)
+    action: Any = dataclasses.field(compare=False)
+    signature: str  # stands in for the two spaces, which compare by identity
 
     @classmethod
-    def of(cls, env: Any, params: Any) -> "Spaces":
-        return cls(env, env.observation_space(params), env.action_space(params))
+    def of(cls, world: World) -> "Spaces":
+        spaces = world.env.observation_space(world.params), world.env.action_space(world.params)
+        return cls(world.structure, *spaces, digest(describe(spaces)))
 
 
 class Context(NamedTuple):
@@ -95,6 +100,10 @@ class Learner(Settings):
     def update(self, state: Any, batch: Transition, key: jax.Array, context: Context) -> tuple[Any, Any]:
         """The new state, and a scalar loss or error. A seed has diverged once that is not finite."""
         raise NotImplementedError
+
+    def execution(self, state: Any, spaces: Spaces) -> Execution | None:
+        """The deployed agent as tables, if it has that form. It can then be evaluated exactly."""
+        return None
 
     def table_shape(self, spaces: Spaces) -> tuple[int, int]:
         """The numbers of states and actions, for a learner that needs both to be finite."""

@@ -53,7 +53,7 @@ class Player:
         zeros = {name: jnp.float32(0) for name in totals}
         return Episode(env_state, observation, self.learner.init_memory(self.spaces), zeros)
 
-    def _step(self, keys: Keys, episode: Episode) -> tuple[Episode, Transition]:
+    def step(self, keys: Keys, episode: Episode) -> tuple[Episode, Transition]:
         env = self.spaces.env
         decision = self.learner.act(self.state, episode.memory, episode.observation, keys.act, self.context)
         observation, env_state, reward, terminated, info = env.step_env(
@@ -78,7 +78,7 @@ class Player:
 
     def begin(self, key: jax.Array) -> Episode:
         """A first episode, with the types that a step gives it, so that loops compile once."""
-        stepped, _ = jax.eval_shape(self._step, Keys(key, key, key), self._reset(key, self.params, {}))
+        stepped, _ = jax.eval_shape(self.step, Keys(key, key, key), self._reset(key, self.params, {}))
         episode = self._reset(key, self.params, stepped.totals)
         return jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), episode, stepped)
 
@@ -86,7 +86,7 @@ class Player:
         self, keys: Keys, episode: Episode, next_params: Any
     ) -> tuple[Episode, Transition, dict[str, jax.Array]]:
         """Plays a frame. Returns the episode to go on with, the transition, and the totals up to it."""
-        stepped, transition = self._step(keys, episode)
+        stepped, transition = self.step(keys, episode)
         fresh = self._reset(keys.reset, next_params, stepped.totals)
         return (
             select(transition.terminated | transition.truncated, fresh, stepped),

@@ -1,0 +1,5 @@
+from hrl_jax.analysis.results import Results
+
+
+class Runs(Results):
+    pass

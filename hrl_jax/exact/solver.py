@@ -1,0 +1,193 @@
+"""The solver as users call it.
+
+On plain arrays these functions check their input, work in float64 and return NumPy arrays. Inside `jit`
+or `vmap` they work in the precision in force, and `Values.residual` is 0 where they converged.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hrl_jax.core.errors import InputError
+from hrl_jax.core.settings import as_number
+from hrl_jax.envs.finite import as_model, check_distributions, is_traced
+from hrl_jax.exact import bellman
+from hrl_jax.exact.bellman import Equation, Values
+from hrl_jax.exact.constructors import default_tree, flat_tree
+from hrl_jax.exact.tree import Policies, TaskTree
+from hrl_jax.hierarchy import ME, SME, as_mode
+
+Path = Sequence[int | slice]
+_PLAIN_SWEEPS = 2000
+
+
+def _check(equation: Equation) -> None:
+    tree, fits = equation.tree, np.shape(equation.model.reward)
+    as_number("discount", equation.discount, float, 0, 1)
+    if fits != (tree.shape[0], tree.shape[-1]):
+        raise InputError(f"the tree is for (states, actions) = {tree.shape[:: tree.depth]}, not {fits}")
+    shapes = [np.shape(policy) for policy in equation.policies]
+    if shapes != [available.shape for available in tree.available]:
+        raise InputError(f"the policies must have the shapes of tree.policies, not {shapes}")
+    for level, policy in enumerate(equation.policies):
+        by_node = np.reshape(policy, np.shape(policy)[: level + 2])
+        check_distributions(by_node, f"the policy probabilities of level {level} at (state, *path)")
+    if not all(np.all((beta >= 0) & (beta <= 1)) for beta in tree.terminations):
+        raise InputError("interrupts must be probabilities, from 0 to 1")
+
+
+def _run(method: Callable[..., tuple[Policies, Values]], equation: Equation) -> tuple[Policies, Values]:
+    if is_traced(equation):
+        return method(equation)
+    _check(equation)
+    with jax.enable_x64(True):
+        doubles = jax.tree.map(lambda x: np.float64(x) if np.asarray(x).dtype.kind == "f" else x, equation)
+        # Plain sweeps solve most equations, and compile in half the time.
+        quick = dataclasses.replace(doubles, max_sweeps=min(equation.max_sweeps, _PLAIN_SWEEPS))
+        policies, values = jax.device_get(method(quick, leaps=False))
+        if values.residual > 0:
+            policies, values = jax.device_get(method(doubles))
+    if values.residual > 0:
+        raise InputError(
+            f"the values still change after {equation.max_sweeps:,} sweeps, so a task may never end or end "
+            "very rarely; use a discount below 1, or raise max_sweeps"
+        )
+    return policies, values
+
+
+def equation(
+    env: Any,
+    tree: TaskTree,
+    policies: Policies | None = None,
+    mode: Any = SME,
+    *,
+    interrupts: Sequence[Any] | None = None,
+    objective: int = 0,
+    discount: Any = 1.0,
+    max_sweeps: int = 20_000,
+) -> Equation:
+    """GHBE, whose `backup` is one application. The other solvers take these arguments too.
+
+    Args:
+        env: a finite environment, or its `FiniteModel`.
+        policies: the policy tree; `tree.policies` if left out.
+        mode: the execution mode.
+        interrupts: an interrupt tree, as β̂ for each subtask level, shaped like `tree.terminations`.
+            `mode` applies on top of it.
+        objective: the level of the tasks whose reward counts.
+    """
+    objective = tree.objectives[as_number("objective", objective, int, 0, tree.depth - 1)]
+    if interrupts is not None:
+        if len(interrupts) != tree.depth - 1:
+            raise InputError(f"interrupts needs {tree.depth - 1} arrays, one for each subtask level")
+        pairs = zip(interrupts[objective:], tree.terminations[objective:], strict=True)
+        below = tuple(np.zeros(np.shape(beta)) + given for given, beta in pairs)
+        tree = dataclasses.replace(tree, terminations=tree.terminations[:objective] + below)
+    policies = tree.policies if policies is None else tuple(policies)
+    masks = as_mode(mode).masks(tree.depth)
+    return Equation(as_model(env), tree, policies, masks, discount, max_sweeps, objective=objective)
+
+
+def evaluate(
+    env: Any, tree: TaskTree, policies: Policies | None = None, mode: Any = SME, **options: Any
+) -> Values:
+    """The unified value function of an execution tree: the solution of GHBE."""
+    return _run(bellman.value_iteration, equation(env, tree, policies, mode, **options))[1]
+
+
+def _for_node(fixed: Equation, node: Path) -> Equation:
+    if fixed.objective > len(node):
+        raise InputError(f"a node at level {len(node)} cannot serve the objective of level {fixed.objective}")
+    return dataclasses.replace(fixed, optimised=fixed.tree.select(node))
+
+
+def optimise(
+    env: Any,
+    tree: TaskTree,
+    policies: Policies | None = None,
+    mode: Any = SME,
+    *,
+    node: Path = (),
+    **options: Any,
+) -> tuple[Policies, Values]:
+    """Solves GHBOE for one node, with all others fixed. `node` is a path of positions among children."""
+    return _run(bellman.value_iteration, _for_node(equation(env, tree, policies, mode, **options), node))
+
+
+def iterate_policy(
+    env: Any,
+    tree: TaskTree,
+    policies: Policies | None = None,
+    mode: Any = SME,
+    *,
+    node: Path = (),
+    **options: Any,
+) -> tuple[Policies, Values]:
+    """What `optimise` finds, by hierarchical policy iteration."""
+    return _run(bellman.policy_iteration, _for_node(equation(env, tree, policies, mode, **options), node))
+
+
+def optimal_policies(env: Any, tree: TaskTree, mode: Any = SME, **options: Any) -> tuple[Policies, Values]:
+    """Optimises every free node for its own objective, bottom-up. Returns the root's values too."""
+    policies, model = tree.policies, as_model(env)
+    for objective in sorted(set(tree.objectives), reverse=True):
+        serves = [
+            learns and served == objective
+            for learns, served in zip(tree.learns, tree.objectives, strict=True)
+        ]
+        if any(serves) or objective == 0:
+            optimised = tuple(free if joins else None for free, joins in zip(tree.free, serves, strict=True))
+            fixed = equation(model, tree, policies, mode, objective=objective, **options)
+            policies, values = _run(bellman.value_iteration, dataclasses.replace(fixed, optimised=optimised))
+    return policies, values
+
+
+def _gap(high: Any, low: Any) -> Any:
+    """The difference, which is 0 between two returns of −∞."""
+    numeric = jnp if is_traced((high, low)) else np
+    return numeric.where(high == low, 0, high) - numeric.where(high == low, 0, low)
+
+
+class Solution(NamedTuple):
+    """P1's four returns (its Table 1)."""
+
+    J_A: Any  # the MDP-optimal policies π*, under ME
+    J_B: Any  # the SMDP-optimal policies π⁻, under ME
+    J_C: Any  # π⁻ under SME: what ordinary hierarchical learning converges to
+    J_D: Any  # π* under SME
+    execution_gap: Any  # J_B − J_C
+    policy_gap: Any  # J_A − J_B
+    policies: dict[str, Policies]  # by the name of the return
+    values: dict[str, Values]  # likewise
+
+
+CASES = {"J_A": (ME, ME), "J_B": (SME, ME), "J_C": (SME, SME), "J_D": (ME, SME)}
+"""For each return, the mode that its policies are optimal for and the mode that executes them."""
+
+
+def solve(env: Any, tree: TaskTree | None = None, *, count_steps: bool = False, **options: Any) -> Solution:
+    """What a hierarchy loses to semi-Markov execution. With `count_steps`, the reward is −1 a frame."""
+    model = as_model(env)
+    tree = default_tree(model) if tree is None else tree
+    if count_steps:
+        model = model._replace(reward=np.full(np.shape(model.reward), -1.0))
+    optimal = {mode: optimal_policies(model, tree, mode, **options) for mode in (SME, ME)}
+    policies = {name: optimal[target][0] for name, (target, _) in CASES.items()}
+    values = {
+        name: optimal[target][1] if mode == target else evaluate(model, tree, policies[name], mode, **options)
+        for name, (target, mode) in CASES.items()
+    }
+    a, b, c, d = (value.expected[()] for value in values.values())
+    return Solution(a, b, c, d, _gap(b, c), _gap(a, b), policies, values)
+
+
+def optimal_steps(env: Any) -> Any:
+    """The least expected number of steps to the goal, over the start distribution, with no time limit."""
+    model = as_model(env)
+    model = model._replace(reward=np.full(np.shape(model.reward), -1.0))
+    steps = -optimal_policies(model, flat_tree(*model.reward.shape))[1].expected
+    return steps if is_traced(steps) else float(steps)

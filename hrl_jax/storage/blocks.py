@@ -1,0 +1,146 @@
+"""Block files: netCDF-4 with the metrics at the top, where xarray finds them, and trees of arrays in groups."""
+
+import contextlib
+import io
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5netcdf
+import h5py
+import jax
+import numpy as np
+
+from hrl_jax.core.errors import InputError, StorageError
+
+Variables = Mapping[str, tuple[tuple[str, ...], np.ndarray]]
+
+_CHUNK_BYTES = 2**19
+
+
+class DamagedBlock(StorageError):
+    """A block file that was cut short or changed."""
+
+
+class Timing(NamedTuple):
+    """Training frames within budget, and wall seconds. Work that settings share counts once."""
+
+    frames: int = 0
+    train_s: float = 0.0
+    compile_s: float = 0.0
+    eval_s: float = 0.0
+
+
+class Header(NamedTuple):
+    complete: bool
+    segments: int  # stretches of training that are done, each with its evaluation
+    episodes: int  # the length of the episode dimension
+    variables: list[str]
+    timing: Timing
+
+
+def _layout(array: np.ndarray) -> dict[str, Any]:
+    """Checksummed chunks of whole rows, so that damage is noticed and one run can be read alone."""
+    if array.size == 0 or array.dtype == object:
+        return {}
+    rows = min(len(array), max(_CHUNK_BYTES // array[:1].nbytes, 1))
+    return {"chunks": (rows, *array.shape[1:]), "fletcher32": True}
+
+
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _named(tree: Any) -> dict[str, Any]:
+    paths = jax.tree.leaves_with_path(tree)
+    return {
+        jax.tree_util.keystr(path, simple=True, separator=".").replace("/", "|") or "value": leaf
+        for path, leaf in paths
+    }
+
+
+def to_host(tree: Any, rows: int) -> dict[str, np.ndarray]:
+    """Copies of the first rows of a tree's leaves, by name, in types that HDF5 has."""
+
+    def plain(leaf: Any) -> np.ndarray:
+        array = np.array(np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)[:rows])
+        return array.view(f"u{array.itemsize}") if array.dtype.kind == "V" else array
+
+    return {name: plain(leaf) for name, leaf in _named(tree).items()}
+
+
+def from_host(arrays: Mapping[str, np.ndarray], like: Any) -> Any:
+    """The tree that `to_host` gave these for. `like` has the shapes and types of one row."""
+
+    def restored(name: str, leaf: Any) -> Any:
+        array = arrays.get(name)
+        if array is not None and _is_key(leaf):
+            return jax.random.wrap_key_data(array, dtype=leaf.dtype)
+        if array is None or array.shape[1:] != leaf.shape:
+            found = "nothing" if array is None else f"shape {array.shape[1:]}"
+            raise InputError(
+                f"the stored agents do not fit: {name} needs shape {leaf.shape}, and they have {found}"
+            )
+        return array.view(leaf.dtype) if leaf.dtype.kind == "V" else array.astype(leaf.dtype, copy=False)
+
+    return jax.tree.structure(like).unflatten([restored(*item) for item in _named(like).items()])
+
+
+def encode(
+    header: Header, variables: Variables, groups: Mapping[str, Mapping[str, np.ndarray]]
+) -> memoryview:
+    """A block file's bytes. HDF5 writes to memory, because it does not recover from a full disk."""
+    buffer = io.BytesIO()
+    with h5netcdf.File(buffer, "w") as file:
+        file.dimensions = {
+            name: size
+            for names, array in variables.values()
+            for name, size in zip(names, array.shape, strict=True)
+        }
+        for name, (dimensions, array) in variables.items():
+            kind = h5py.string_dtype() if array.dtype == object else array.dtype
+            file.create_variable(name, dimensions, kind, data=array, **_layout(array))
+        file.attrs["header"] = json.dumps(header._asdict() | {"timing": header.timing._asdict()})
+    with h5py.File(buffer, "r+") as file:
+        for name, arrays in groups.items():
+            group = file.create_group(name)
+            for leaf, array in arrays.items():
+                group.create_dataset(leaf, data=array, **_layout(array))
+    return buffer.getbuffer()
+
+
+class BlockFile:
+    def __init__(self, file: h5py.File) -> None:
+        self._file = file
+        fields = json.loads(file.attrs["header"])
+        self.header = Header(**fields | {"timing": Timing(**fields["timing"])})
+
+    def variable(self, name: str, rows: Any = slice(None)) -> np.ndarray:
+        return self._file[name][rows]
+
+    def group(self, name: str, rows: Any = slice(None)) -> dict[str, np.ndarray]:
+        return {leaf: array[rows] for leaf, array in self._file[name].items()}
+
+
+@contextlib.contextmanager
+def open_block(path: Path) -> Iterator[BlockFile]:
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            yield BlockFile(file)
+    except (OSError, KeyError, RuntimeError, json.JSONDecodeError) as error:
+        # An error number means that the system failed, and not the file's contents.
+        if getattr(error, "errno", None):
+            raise StorageError(f"cannot read {path}: {os.strerror(error.errno)}") from None  # type: ignore[attr-defined]
+        raise DamagedBlock(
+            f"{path} is damaged ({error}); delete it and repeat the sweep, which runs only that block again"
+        ) from None
+
+
+def read_header(path: Path) -> Header | None:
+    """None for a block that has not been saved yet."""
+    if not path.exists():
+        return None
+    with open_block(path) as block:
+        return block.header

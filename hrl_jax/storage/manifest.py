@@ -1,0 +1,167 @@
+"""manifest.json: what was asked for, and which block holds each run."""
+
+import dataclasses
+import importlib.metadata
+import json
+import platform
+import re
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from hrl_jax.core.describe import describe, differences, digest
+from hrl_jax.core.errors import InputError, StorageError
+from hrl_jax.core.settings import Settings, setting
+from hrl_jax.hierarchy import as_mode
+from hrl_jax.storage.folder import Folder
+from hrl_jax.training.loop import MAX_FRAMES, UNLIMITED, Count
+
+FORMAT_VERSION = 1
+_PACKAGES = ("hrl-jax", "jax", "jaxlib", "gymnax", "flax", "numpy")
+
+
+def as_mode_names(modes: Any) -> tuple[str, ...]:
+    listed = modes if isinstance(modes, list | tuple) else [modes]
+    return tuple(dict.fromkeys(as_mode(mode).name for mode in listed))
+
+
+class Protocol(Settings):
+    """How long every run trains, and how it is measured."""
+
+    episodes: int | None = setting(None, low=1, high=MAX_FRAMES)
+    frames: int | None = setting(None, low=1, high=MAX_FRAMES)
+    evals: int = setting(10, low=0, high=10_000)
+    eval_episodes: int = setting(100, low=1, high=1_000_000)
+    evaluation: Literal["auto", "exact", "sampled"] = "auto"
+    modes: tuple[str, ...] = setting((), convert=as_mode_names)
+    records: bool = True
+    snapshots: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.episodes is None) == (self.frames is None):
+            raise InputError(
+                "give one budget per seed: either episodes, such as 1000, or frames, such as 50000"
+            )
+
+    @property
+    def unit(self) -> str:
+        return "episodes" if self.frames is None else "frames"
+
+    @property
+    def size(self) -> int:
+        return getattr(self, self.unit)
+
+    @property
+    def segments(self) -> int:
+        return max(self.evals, 1)
+
+    def after(self, segments: int) -> Count:
+        """The counts at which so many segments are done."""
+        return UNLIMITED._replace(**{self.unit: -(-self.size * segments // self.segments)})
+
+
+class Setting(NamedTuple):
+    """One point of the grid."""
+
+    labels: dict[str, Any]
+    job: str
+    deployment: str
+    ignored: list[str]  # the grid keys that mean nothing to its learner or environment
+
+
+class Span(NamedTuple):
+    """The runs of one job for the seeds from `start` up to `stop`."""
+
+    job: str
+    start: int
+    stop: int
+
+
+def as_ranges(seeds: np.ndarray) -> list[list[int]]:
+    """Sorted seeds as [start, stop] pairs."""
+    breaks = np.flatnonzero(np.diff(seeds) != 1)
+    starts, lasts = np.append(seeds[:1], seeds[breaks + 1]), np.append(seeds[breaks], seeds[-1:])
+    return np.stack([starts, lasts + 1], 1).tolist()
+
+
+def from_ranges(ranges: Iterable[Any]) -> np.ndarray:
+    return np.concatenate([np.zeros(0, int), *(np.arange(*pair[-2:]) for pair in ranges)])
+
+
+def block_name(spans: list[Span]) -> str:
+    return digest(spans)
+
+
+def current_setup(devices: Any) -> dict[str, str]:
+    versions = {package: importlib.metadata.version(package) for package in _PACKAGES}
+    return {
+        "device": f"{len(devices)} × {devices[0].device_kind}",
+        "python": platform.python_version(),
+        **versions,
+    }
+
+
+@dataclasses.dataclass
+class Manifest:
+    protocol: Protocol
+    base: dict[str, dict[str, Any]]  # learners, environments and frameworks by label, less the grid's fields
+    grid: dict[str, list[Any]]
+    seeds: list[list[int]] = dataclasses.field(default_factory=list)
+    settings: list[Setting] = dataclasses.field(default_factory=list)
+    jobs: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    blocks: dict[str, list[Span]] = dataclasses.field(default_factory=dict)
+    setups: list[dict[str, str]] = dataclasses.field(default_factory=list)  # that have written to the folder
+
+    @classmethod
+    def read(cls, folder: Folder) -> "Manifest":
+        if not folder.manifest.is_file():
+            raise InputError(f"{folder.path} is not a run folder: it has no manifest.json")
+        try:
+            fields = json.loads(folder.manifest.read_text(encoding="utf-8-sig"))
+            version = fields.pop("format_version")
+            if version != FORMAT_VERSION:
+                raise StorageError(
+                    f"{folder.path} has format version {version}, and this release reads up to {FORMAT_VERSION}; upgrade hrl-jax"
+                )
+            fields["protocol"] = Protocol(**fields["protocol"])
+            fields["settings"] = [Setting(**entry) for entry in fields["settings"]]
+            fields["blocks"] = {
+                name: [Span(*span) for span in spans] for name, spans in fields["blocks"].items()
+            }
+            if not all(re.fullmatch("[0-9a-f]+", name) for name in fields["blocks"]):
+                raise ValueError("a block's name is not hexadecimal")
+            return cls(**fields)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise StorageError(
+                f"{folder.manifest} is damaged or is not a manifest of hrl-jax ({error})"
+            ) from None
+
+    def encode(self) -> bytes:
+        fields = vars(self) | {
+            "protocol": describe(self.protocol)["settings"],
+            "settings": [entry._asdict() for entry in self.settings],
+        }
+        return json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=1).encode()
+
+    def conflicts(self, other: "Manifest") -> list[str]:
+        """Why `other` is a different experiment, and not more seeds or grid values of this one."""
+        if set(self.grid) != set(other.grid):
+            return [f"the grid's keys are {list(self.grid)} there and {list(other.grid)} here"]
+        found = list(differences(describe(self.protocol), describe(other.protocol)))
+        for role, by_label in self.base.items():
+            for label in by_label.keys() & other.base[role].keys():
+                found += differences(by_label[label], other.base[role][label], f"{role} {label}".strip())
+        return found
+
+    def absorb(self, other: "Manifest") -> None:
+        """Adds the seeds and settings of a manifest that does not conflict."""
+        for role, by_label in other.base.items():
+            self.base[role] |= by_label
+        self.grid = {key: list(dict.fromkeys(labels + other.grid[key])) for key, labels in self.grid.items()}
+        self.seeds = as_ranges(np.union1d(from_ranges(self.seeds), from_ranges(other.seeds)))
+        known = {digest(entry.labels) for entry in self.settings}
+        self.settings += [entry for entry in other.settings if digest(entry.labels) not in known]
+        self.jobs |= {name: record for name, record in other.jobs.items() if name not in self.jobs}
+        self.setups += [setup for setup in other.setups if setup not in self.setups]

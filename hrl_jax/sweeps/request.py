@@ -1,0 +1,121 @@
+"""From the points of a grid to jobs: checked, shared where they can be, and grouped by compilation."""
+
+import collections
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hrl_jax import exact
+from hrl_jax.core.describe import digest
+from hrl_jax.core.errors import InputError
+from hrl_jax.core.random import seed_key
+from hrl_jax.envs.finite import FiniteModel, as_model
+from hrl_jax.envs.world import World
+from hrl_jax.hierarchy import as_mode
+from hrl_jax.storage.jobs import Job
+from hrl_jax.storage.manifest import Manifest, Protocol, Setting, as_ranges, current_setup
+from hrl_jax.sweeps.grid import MAX_RUNS, Grid
+from hrl_jax.training.episode import episode_params
+from hrl_jax.training.evaluation import Evaluation, chain_size, exact_is_cheaper
+from hrl_jax.training.program import Kind
+
+_LARGEST_SOLVED = 20_000  # states; beyond this, finding the optimum would hold up the sweep
+
+
+class Request(NamedTuple):
+    manifest: Manifest  # of this call alone
+    jobs: dict[str, Job]
+    seeds: np.ndarray
+    kinds: dict[Kind, list[str]]  # the jobs that share each compilation
+
+
+def check_modes(job: Job, modes: Any) -> None:
+    for mode in map(as_mode, modes):
+        mode.masks(job.learner.depth)
+        if mode.guided and not job.learner.has_values:
+            raise InputError(f"{job.learner.label()} has no values to guide interrupts; use sme or me")
+
+
+def _model(world: World) -> FiniteModel:
+    return as_model(world.env, world.params)
+
+
+def sampled_episodes(jobs: list[Job], protocol: Protocol) -> int | None:
+    """How many episodes an evaluation of these jobs samples; None if it is exact. They share a compilation."""
+    if protocol.evaluation == "sampled" or protocol.evals == 0:
+        return protocol.eval_episodes
+    try:
+        size = chain_size(jobs[0].learner, jobs[0].spaces, jobs[0].config.params)
+    except InputError:
+        if protocol.evaluation == "exact":
+            raise
+        return protocol.eval_episodes
+    models = map(_model, dict.fromkeys(job.world for job in jobs))
+    cheap = protocol.evaluation == "exact" or exact_is_cheaper(size, models, protocol.eval_episodes)
+    return None if cheap else protocol.eval_episodes
+
+
+@functools.lru_cache(maxsize=1024)
+def optimum(world: World) -> float | None:
+    """The least expected steps, for a finite environment that stays the same throughout training."""
+    env, params = world.env, world.params
+    if not hasattr(env, "model") or env.observation_space(params).n > _LARGEST_SOLVED:
+        return None
+    if episode_params(env, seed_key(0), params, 0) is not params:
+        return None
+    steps = exact.optimal_steps(_model(world))
+    return steps if math.isfinite(steps) else None
+
+
+def kind_of(job: Job, record: dict[str, Any], devices: Any) -> Kind:
+    return Kind.of(
+        job.spaces, Evaluation(tuple(record["modes"]), record["eval_episodes"]), job.config, devices
+    )
+
+
+def make_request(
+    grid: Grid, seeds: np.ndarray, protocol: Protocol, devices: Any, stored: Manifest | None
+) -> Request:
+    """A job that `stored` has is used again wherever it was evaluated under the mode that is needed."""
+    points = grid.points()
+    if len(points) * len(seeds) > MAX_RUNS:
+        raise InputError(
+            f"{len(points):,} settings of {len(seeds):,} seeds are too many; the limit is {MAX_RUNS:,} runs"
+        )
+    manifest = Manifest(protocol, grid.base(), {key: list(labels) for key, labels in grid.values.items()})
+    manifest.seeds, manifest.setups = as_ranges(np.sort(seeds)), [current_setup(devices)]
+    deployments = [point.job.framework.deployment.name for point in points]
+    modes = list(dict.fromkeys(["sme", "me", *protocol.modes, *deployments]))
+    known = collections.defaultdict(dict)
+    for name, record in (stored.jobs if stored else {}).items():
+        known[digest(record["training"])][name] = record
+
+    jobs: dict[str, Job] = {}
+    new = collections.defaultdict(list)
+    for (labels, job, ignored), deployment in zip(points, deployments, strict=True):
+        alike = known[digest(job.description)]
+        name = next((name for name, record in alike.items() if deployment in record["modes"]), "")
+        if not name:
+            record = {"training": job.description, "modes": modes if job.learner.depth > 1 else ["sme"]}
+            record |= {"depth": job.learner.depth, "eval_episodes": None, "optimal_steps": None}
+            target = getattr(job.framework.target, "mode", job.framework.target)
+            check_modes(job, [job.framework.behaviour, target, *record["modes"]])
+            name = digest([job.description, record["modes"]])
+            alike[name] = record
+            new[kind_of(job, record, devices)].append(name)
+        jobs.setdefault(name, job)
+        manifest.jobs[name] = alike[name]
+        manifest.settings.append(Setting(labels, name, deployment, ignored))
+
+    for kind, names in new.items():
+        _ = kind.run  # a learner refuses spaces that it cannot take here, before anything compiles
+    for names in new.values():
+        episodes = sampled_episodes([jobs[name] for name in names], protocol)
+        for name in names:
+            manifest.jobs[name] |= {"eval_episodes": episodes, "optimal_steps": optimum(jobs[name].world)}
+    kinds = collections.defaultdict(list)
+    for name, job in jobs.items():
+        kinds[kind_of(job, manifest.jobs[name], devices)].append(name)
+    return Request(manifest, jobs, seeds, dict(kinds))

@@ -1,0 +1,210 @@
+"""Running a request's blocks to the end, alongside any other process that shares the folder."""
+
+import contextlib
+import dataclasses
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import pandas as pd
+
+from hrl_jax.core.errors import InputError
+from hrl_jax.storage.blocks import DamagedBlock, open_block
+from hrl_jax.storage.folder import Folder
+from hrl_jax.storage.manifest import Manifest, Span
+from hrl_jax.sweeps import sizing
+from hrl_jax.sweeps.block import Block
+from hrl_jax.sweeps.clock import Clock
+from hrl_jax.sweeps.planning import Planner, header_of, size_of
+from hrl_jax.sweeps.progress import ProgressBar
+from hrl_jax.sweeps.request import Request
+from hrl_jax.sweeps.segments import segment_table
+from hrl_jax.training.program import Kind
+
+_POLL_SECONDS = 0.5  # while other processes hold the last blocks
+_SAVING_SHARE = 0.02  # checkpoints come less often once they would take more of the time than this
+
+
+@contextlib.contextmanager
+def _stopping_on_signals(stop: threading.Event) -> Iterator[None]:
+    """Turns Ctrl-C and SIGTERM into a request to stop, and raises once that has been honoured."""
+    received: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+
+    def handle(number: int, _: Any) -> None:
+        received.append(number)
+        stop.set()
+
+    previous = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+    if received:
+        raise KeyboardInterrupt if received[0] == signal.SIGINT else SystemExit(128 + received[0])
+
+
+def joined(folder: Folder, asked: Manifest) -> Manifest:
+    """The folder's manifest with a request added, in memory."""
+    if not folder.manifest.exists():
+        return dataclasses.replace(asked, blocks={})
+    stored = Manifest.read(folder)
+    for conflict in stored.conflicts(asked):
+        raise InputError(
+            f"{folder.path} holds another experiment: {conflict}; choose another out, or repeat its settings"
+        )
+    stored.absorb(asked)
+    return stored
+
+
+@dataclasses.dataclass
+class Runner:
+    request: Request
+    folder: Folder
+    machine: sizing.Machine
+    block_size: int | None
+    checkpoint_s: float
+    callback: Callable[[pd.DataFrame], Any] | None
+    bar: ProgressBar
+    setup_s: float = 0.0  # compilation that no block has been charged for yet
+
+    def __post_init__(self) -> None:
+        self.protocol = self.request.manifest.protocol
+        self.planner = Planner(self.request, self.folder, self.machine)
+        self.sizes: dict[Kind, int] = {}
+        self.clock, self.stop, self.lock = Clock(), threading.Event(), threading.Lock()
+
+    def work_left(self, manifest: Manifest) -> dict[Kind, int]:
+        left = {kind: size_of(spans) for kind, spans in self.planner.unplanned(manifest).items()}
+        for name, kind in self.planner.unfinished(manifest).items():
+            left[kind] = left.get(kind, 0) + size_of(self.planner.requested(manifest.blocks[name]))
+        return left
+
+    def disk_needed(self, left: dict[Kind, int]) -> int:
+        """A lower bound. Also refuses runs that cannot fit in memory."""
+        needed = 0
+        for kind, runs in left.items():
+            jobs = (self.request.jobs[name] for name in self.request.kinds[kind])
+            episodes = min(sizing.least_episodes(self.protocol, job.world.params) for job in jobs)
+            sizing.check_fits(kind, self.protocol, self.machine, episodes)
+            needed += runs * sizing.stored_bytes(kind, self.protocol, episodes)
+        return needed
+
+    def prepare(self, manifest: Manifest) -> None:
+        """Checks that the work that is left fits, then compiles for it and sizes its blocks."""
+        left = {kind: runs for kind, runs in self.work_left(manifest).items() if kind not in self.sizes}
+        if (needed := self.disk_needed(left)) > (free := self.folder.free_bytes()):
+            raise InputError(
+                f"the results need at least {sizing.in_units(needed)} and {self.folder.path} has "
+                f"{sizing.in_units(free)} free; choose another out, ask for fewer seeds, or turn records off"
+            )
+
+        def size(kind: Kind) -> int:
+            runs = len(self.request.kinds[kind]) * len(self.request.seeds)
+            return sizing.block_size(kind, self.protocol, self.machine, runs, self.block_size)
+
+        started = time.perf_counter()
+        with ThreadPoolExecutor(self.machine.workers) as pool:
+            self.sizes |= zip(left, pool.map(size, left), strict=True)
+        self.setup_s += time.perf_counter() - started
+
+    def run(self) -> Manifest:
+        waiting = False
+        while True:
+            self.prepare(joined(self.folder, self.request.manifest))
+            self.folder.create()
+            with self.folder.claim("manifest", wait=True):
+                manifest = joined(self.folder, self.request.manifest)
+                self.prepare(manifest)
+                self.planner.plan(manifest, self.sizes)
+                encoded = manifest.encode()
+                if not self.folder.manifest.exists() or encoded != self.folder.manifest.read_bytes():
+                    self.folder.write(self.folder.manifest, encoded)
+            if not (blocks := self.planner.unfinished(manifest)):
+                return manifest
+            if not waiting:
+                self.bar.expect(sum(size_of(manifest.blocks[name]) for name in blocks))
+            with _stopping_on_signals(self.stop), ThreadPoolExecutor(self.machine.workers) as pool:
+                turns = [
+                    pool.submit(self._take, name, manifest.blocks[name], kind)
+                    for name, kind in blocks.items()
+                ]
+                waiting = not all([turn.result() for turn in turns])  # noqa: C419  # every error must surface
+                self.stop.wait(_POLL_SECONDS * waiting)
+
+    def _take(self, name: str, spans: list[Span], kind: Kind) -> bool:
+        """Runs a block. False if another process has it."""
+        if self.stop.is_set():
+            return True
+        try:
+            with self.folder.claim(name) as mine:
+                header = header_of(self.folder, name, warn=mine)
+                if header and header.complete:
+                    self.bar.report(name, size_of(spans), header.timing.frames)
+                elif mine and (block := self._open(name, spans, kind, resume=header is not None)):
+                    self._finish(name, block)
+                return mine
+        except BaseException:
+            self.stop.set()
+            raise
+
+    def _open(self, name: str, spans: list[Span], kind: Kind, resume: bool) -> Block | None:
+        block = Block(sizing.program_for(kind, max(size_of(spans), self.sizes[kind])), self.protocol, spans)
+        if resume:
+            try:
+                with open_block(self.folder.block(name)) as file:
+                    block.restore(file)
+            except DamagedBlock:
+                warnings.warn(f"{self.folder.block(name)} is damaged, so that block runs again", stacklevel=2)
+                self.folder.block(name).unlink()
+                return None
+        elif size_of(self.planner.requested(spans)) < size_of(spans):
+            return None  # the next plan splits it
+        with self.lock:
+            block.seconds["compile_s"] = block.seconds.get("compile_s", 0.0) + self.setup_s
+            self.setup_s = 0.0
+        with self.clock.charge(block.seconds, "compile_s"):
+            for function in sizing.functions(self.protocol):
+                block.program.compiled(function)
+        if not resume:
+            with self.clock.charge(block.seconds, "train_s"):
+                block.begin(self.request.jobs)
+        return block
+
+    def _save(self, name: str, block: Block) -> float:
+        """Returns the time at which the next checkpoint is due."""
+        started = time.perf_counter()
+        with self.clock.charge({}, "saving"):
+            self.folder.write(self.folder.block(name), block.encode())
+        now = time.perf_counter()
+        return now + max(self.checkpoint_s, (now - started) / _SAVING_SHARE * (self.checkpoint_s > 0))
+
+    def _finish(self, name: str, block: Block) -> None:
+        due = time.perf_counter() + self.checkpoint_s
+        self.bar.report(name, *block.progress())
+        while not (block.complete or self.stop.is_set()):
+            if time.perf_counter() >= due and not self.folder.temporary:
+                due = self._save(name, block)
+            with self.clock.charge(block.seconds, "train_s"):
+                trained = block.train()
+                self.bar.report(name, *block.progress())
+            if not trained:
+                with self.clock.charge(block.seconds, "eval_s"):
+                    block.end_segment()
+                self._call_back(name, block)
+        self._save(name, block)
+
+    def _call_back(self, name: str, block: Block) -> None:
+        if self.callback is None:
+            return
+        try:
+            with self.lock:
+                self.callback(segment_table(block, self.request.manifest.settings, self.request.seeds))
+        except BaseException:
+            self._save(name, block)
+            raise

@@ -1,0 +1,31 @@
+"""The table that a sweep's callback gets after each segment of a block."""
+
+import numpy as np
+import pandas as pd
+
+from hrl_jax.storage.manifest import Setting
+from hrl_jax.sweeps.block import Block
+
+
+def segment_table(block: Block, settings: list[Setting], seeds: np.ndarray) -> pd.DataFrame:
+    """A row for each setting, seed and mode. Mode "training" holds the means of the segment's episodes."""
+    number = block.segments - 1
+    frames, episodes = (count[: block.size] for count in block.counts())
+    runs = {"job": block.jobs, "seed": block.seeds, "eval": number, "frames": frames, "episodes": episodes}
+    by_mode = {
+        mode: {name: scores[:, number, column] for name, scores in block.scores.items()}
+        for column, mode in enumerate(block.program.kind.evaluation.modes if block.scores else ())
+    }
+    if block.protocol.records:
+        first = block.counts_at_eval[1, :, number - 1] if number else np.zeros(block.size, int)
+        columns = np.arange(first.min(), episodes.max())
+        within = (columns >= first[:, None]) & (columns < episodes[:, None])
+        sums, counts = np.where(within, block.records[:, :, columns], 0).sum(2), within.sum(1)
+        by_mode["training"] = dict(zip(block.metrics, sums / np.where(counts, counts, np.nan), strict=True))
+    tables = [pd.DataFrame({**runs, "mode": mode, **metrics}) for mode, metrics in by_mode.items()]
+    table = pd.concat(tables or [pd.DataFrame(runs)])
+    jobs = set(block.jobs)
+    labels = pd.DataFrame(
+        [{**setting.labels, "job": setting.job} for setting in settings if setting.job in jobs]
+    )
+    return labels.merge(table[table["seed"].isin(seeds)], on="job").drop(columns="job")

@@ -1,0 +1,153 @@
+"""How many runs go into a block, given the memory that there is."""
+
+import dataclasses
+import math
+import os
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import psutil
+
+from hrl_jax.core.errors import InputError, match_name
+from hrl_jax.core.settings import as_number
+from hrl_jax.storage.manifest import Protocol
+from hrl_jax.training import program as programs
+from hrl_jax.training.program import Kind, Program, nbytes
+
+_CPU_BLOCK = 1024  # runs: enough to keep the lanes full, and few enough to share out among cores
+_CPU_BLOCK_BYTES = 2**26
+_HOST_BLOCK_BYTES = 2**28  # of records and snapshots, for each thread on a CPU
+_SHORT_EPISODE = 16  # frames; a guess, for the room that records take under a frame budget
+_UNITS = {
+    "b": 1,
+    **{f"{p}b": 1000**n for n, p in enumerate("kmgt", 1)},
+    **{f"{p}ib": 1024**n for n, p in enumerate("kmgt", 1)},
+}
+
+
+def as_bytes(size: Any) -> int:
+    """From a number of bytes, or text such as "4GB"."""
+    number, unit = (
+        re.split(r"(?=[a-df-z])", f"{size}".lower().strip(), maxsplit=1)
+        if re.search("[a-df-zA-DF-Z]", f"{size}")
+        else (size, "b")
+    )
+    return int(as_number("memory", number, float, 0) * _UNITS[match_name(unit, _UNITS, "unit of memory")])
+
+
+def in_units(size: float) -> str:
+    unit = next((unit for unit in ("tb", "gb", "mb") if size >= _UNITS[unit]), "kb")
+    return f"{size / _UNITS[unit]:,.1f} {unit.upper()}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Machine:
+    devices: tuple[Any, ...]
+    workers: int  # blocks in flight: on a CPU, one for each core
+    device_bytes: int  # for all the blocks in flight on one device
+    host_bytes: int
+
+    @classmethod
+    def of(cls, devices: Any = None, memory: Any = None, threads: int | None = None) -> "Machine":
+        local = jax.local_devices()
+        if not isinstance(devices, list | tuple):
+            devices = local if devices is None else local[: as_number("devices", devices, int, 1, len(local))]
+        host, on_cpu = int(0.8 * psutil.virtual_memory().available), devices[0].platform == "cpu"
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        if on_cpu:
+            host = host if memory is None else as_bytes(memory)
+            workers = (
+                max(cores // len(devices), 1)
+                if threads is None
+                else as_number("threads", threads, int, 1, 1024)
+            )
+            return cls(tuple(devices), workers, host // len(devices), host)
+        free = min(
+            stats["bytes_limit"] - stats["bytes_in_use"] for stats in (d.memory_stats() for d in devices)
+        )
+        return cls(tuple(devices), 1, int(0.8 * free) if memory is None else as_bytes(memory), host)
+
+
+def functions(protocol: Protocol) -> list[Callable[..., Any]]:
+    return [programs.advance, *[programs.evaluate] * (protocol.evals > 0), programs.begin]
+
+
+def stored_bytes(kind: Kind, protocol: Protocol, episodes: float) -> int:
+    """What one run of so many episodes takes, on disk and on the host until it is saved."""
+    metrics = 4 * kind.run.records.shape[1]
+    agents = nbytes(kind.run.state) * (1 + protocol.snapshots * protocol.evals)
+    return int(agents + metrics * (protocol.records * episodes + protocol.evals * len(kind.evaluation.modes)))
+
+
+def least_episodes(protocol: Protocol, params: Any) -> int:
+    return protocol.episodes or protocol.size // max(int(params.max_steps_in_episode), 1)
+
+
+def program_for(kind: Kind, runs: int) -> Program:
+    return programs.program(kind, math.ceil(runs / kind.granule) * kind.granule)
+
+
+def device_bytes(kind: Kind, protocol: Protocol, runs: int) -> int:
+    """What a block needs on each device, as the compiler reports it."""
+    program = program_for(kind, runs)
+    with ThreadPoolExecutor() as pool:
+        return max(pool.map(program.memory, functions(protocol)))
+
+
+def _refusal(what: str, needed: int, there: int, advice: str) -> InputError:
+    return InputError(
+        f"{what} needs {in_units(needed)} of memory and {in_units(there)} is available; {advice}"
+    )
+
+
+def check_fits(kind: Kind, protocol: Protocol, machine: Machine, episodes: int) -> None:
+    """Refuses, without compiling, a request whose smallest block is too large."""
+    if (needed := nbytes(kind.run) * kind.granule // len(machine.devices)) > machine.device_bytes:
+        raise _refusal(
+            "the smallest block", needed, machine.device_bytes, "use a smaller learner or environment"
+        )
+    # A block's file is built in memory, beside the arrays that go into it.
+    if (needed := 2 * stored_bytes(kind, protocol, episodes)) > machine.host_bytes:
+        raise _refusal("what one seed records", needed, machine.host_bytes, "turn records or snapshots off")
+
+
+def balanced(runs: int, size: int, machine: Machine, least: int) -> int:
+    """The size of equal blocks of at most `size`, as many for each worker, that are not cut below `least`."""
+    rounds = math.ceil(runs / size / machine.workers)
+    return max(math.ceil(runs / rounds / machine.workers), min(least, size, runs))
+
+
+def block_size(kind: Kind, protocol: Protocol, machine: Machine, runs: int, asked: int | None) -> int:
+    """The most runs in a block. Compiles the kind's program, to measure it."""
+    room = machine.device_bytes // machine.workers
+    if asked is not None:
+        size = min(asked, runs)
+    else:
+        devices, on_device = (
+            len(machine.devices),
+            min(room // 3, _CPU_BLOCK_BYTES) if kind.on_cpu else room // 3,
+        )
+        size = max(devices * on_device // nbytes(kind.run) // kind.granule, 1) * kind.granule
+        size = min(size, _CPU_BLOCK * devices) if kind.on_cpu else size
+        stored = max(stored_bytes(kind, protocol, protocol.episodes or protocol.size / _SHORT_EPISODE), 1)
+        host = machine.host_bytes // (3 * machine.workers)
+        size = min(
+            size,
+            max(_HOST_BLOCK_BYTES // stored, kind.granule) if kind.on_cpu else size,
+            max(host // stored, 1),
+        )
+        size = balanced(runs, size, machine, kind.granule)
+    while (needed := device_bytes(kind, protocol, size)) * min(
+        machine.workers, math.ceil(runs / size)
+    ) > machine.device_bytes:
+        if asked is not None or size <= kind.granule:
+            at_once = min(machine.workers, math.ceil(runs / size))
+            advice = "lower block_size" if size > kind.granule else "use fewer threads, or a smaller learner"
+            raise _refusal(
+                f"running {at_once} × {size:,} seeds", needed * at_once, machine.device_bytes, advice
+            )
+        size = max(size * room // needed // kind.granule, 1) * kind.granule
+    return size

@@ -1,0 +1,186 @@
+"""The compiled functions that begin, advance and evaluate a block of runs on the local devices."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from hrl_jax.core.kernel import COMPILER_OPTIONS, as_one_kernel, fits_one_kernel
+from hrl_jax.core.tables import take
+from hrl_jax.learners.protocol import Spaces
+from hrl_jax.training import loop
+from hrl_jax.training.evaluation import Deployed, Evaluation, Scores, expected_scores, sampled_scores
+from hrl_jax.training.lanes import run_in_lanes
+from hrl_jax.training.loop import Config, Count, Run
+
+_CPU_LANES = 32
+_LANE_BYTES = 2**27  # the most that all lanes may hold, for runs too large to have the full number
+_FRAMES_PER_CHECK = 16  # between looks at which lanes are done
+
+
+def nbytes(tree: Any) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def shapes(tree: Any, *rows: int) -> Any:
+    """The shapes and types of a tree's leaves, behind leading axes of the given sizes."""
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((*rows, *leaf.shape), leaf.dtype), tree)
+
+
+@dataclasses.dataclass(frozen=True)
+class Kind:
+    """What a compilation is for. Runs of one kind differ only in the values of their `Config`."""
+
+    spaces: Spaces
+    evaluation: Evaluation
+    structure: Any
+    leaves: tuple[jax.ShapeDtypeStruct, ...]
+    devices: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, spaces: Spaces, evaluation: Evaluation, config: Config, devices: Any) -> "Kind":
+        leaves, structure = jax.tree.flatten(shapes(config))
+        return cls(spaces, evaluation, structure, tuple(leaves), tuple(devices))
+
+    @property
+    def config(self) -> Config:
+        return self.structure.unflatten(self.leaves)
+
+    @property
+    def run(self) -> Run:
+        return _run_shapes(self)
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.devices[0].platform == "cpu"
+
+    @property
+    def lanes(self) -> int:
+        """How many runs a CPU steps together. It never depends on the sweep, and so neither does rounding."""
+        return min(_CPU_LANES, 2 ** max((_LANE_BYTES // nbytes(self.run)).bit_length() - 1, 0))
+
+    @property
+    def granule(self) -> int:
+        """A block's rows are a multiple of this."""
+        return len(self.devices) * (self.lanes if self.on_cpu else 1)
+
+
+@functools.lru_cache(maxsize=256)
+def _run_shapes(kind: Kind) -> Run:
+    return jax.eval_shape(functools.partial(loop.begin, kind.spaces), kind.config)
+
+
+def _kernel(kind: Kind, function: Callable[[Any, Any], Any], carry: Any, constants: Any, probe: Any) -> Any:
+    if kind.on_cpu and fits_one_kernel(*probe):
+        return as_one_kernel(function, carry, constants)
+    return function(carry, constants)
+
+
+def begin(kind: Kind, configs: Config) -> Run:
+    return jax.vmap(functools.partial(loop.begin, kind.spaces))(configs)
+
+
+def advance(kind: Kind, runs: Run, configs: Config, pause: Count, budget: Count, queue: jax.Array) -> Run:
+    """Trains each run until its pause. `queue` orders a device's rows, those with work to do first."""
+    stride = max(_FRAMES_PER_CHECK // configs.learner.unroll, 1)
+    width = kind.lanes if kind.on_cpu else len(queue)
+    iterate = jax.jit(jax.vmap(functools.partial(loop.iterate, kind.spaces)))
+
+    def stride_on(lanes: tuple[Any, ...]) -> tuple[Any, ...]:
+        runs, configs, pause, budget = lanes
+        return lax.fori_loop(0, stride, lambda _, runs: iterate(configs, runs, pause, budget), runs), *lanes[
+            1:
+        ]
+
+    def running(lanes: tuple[Any, ...]) -> jax.Array:
+        return loop.running(lanes[0], lanes[2])
+
+    def train(runs: Run, constants: tuple[Any, ...]) -> Run:
+        queue, *settings = constants
+        block = (runs, *settings)
+        return run_in_lanes(stride_on, running, block, queue, running(block).sum(dtype=jnp.int32), width)[0]
+
+    probe = (iterate, *shapes(jax.eval_shape(lambda: take((configs, runs, pause, budget), 0)), width))
+    return _kernel(kind, train, runs, (queue, configs, pause, budget), probe)
+
+
+def evaluate(kind: Kind, agents: Deployed) -> Scores:
+    """[rows, modes] of each metric."""
+    rows = len(agents.live)
+    if kind.evaluation.episodes is None:
+        score = jax.jit(functools.partial(expected_scores, kind.spaces, kind.evaluation))
+        together: tuple[int, ...] = (kind.lanes if kind.on_cpu else rows,)
+    else:
+        # A CPU plays one agent's episodes side by side, so that no agent waits for a slower one.
+        one = functools.partial(sampled_scores, kind.spaces, kind.evaluation)
+        score, together = (jax.jit(one), ()) if kind.on_cpu else (jax.jit(jax.vmap(one)), (rows,))
+    batches = jax.tree.map(
+        lambda leaf: leaf.reshape(rows // math.prod(together), *together, *leaf.shape[1:]), agents
+    )
+    probe = (score, jax.eval_shape(lambda: take(batches, 0)))
+    scores = _kernel(kind, lambda _, batches: lax.map(score, batches), None, batches, probe)
+    return {name: score.reshape(rows, -1) for name, score in scores.items()}
+
+
+class Program:
+    """A kind's functions for blocks of `rows` runs. Each is compiled when it is first asked for."""
+
+    def __init__(self, kind: Kind, rows: int) -> None:
+        self.kind, self.rows = kind, rows
+        self.sharding = NamedSharding(Mesh(np.array(kind.devices), "runs"), PartitionSpec("runs"))
+        self.allowance = 256  # the frames that a run is given in one call; tuned by its callers as they go
+        self._compiled: dict[Callable[..., Any], Any] = {}
+
+    def arguments(self, function: Callable[..., Any]) -> tuple[Any, ...]:
+        number, flag = jax.ShapeDtypeStruct((), np.int32), jax.ShapeDtypeStruct((), bool)
+        config, run, count = self.kind.config, self.kind.run, Count(number, number)
+        by_function: dict[Callable[..., Any], tuple[Any, ...]] = {
+            begin: (config,),
+            advance: (run, config, count, count, number),
+            evaluate: (Deployed(config, run.state, number, number, flag),),
+        }
+        return shapes(by_function[function], self.rows)
+
+    def jitted(self, function: Callable[..., Any]) -> Any:
+        mesh, spec = self.sharding.mesh, self.sharding.spec
+        # Plain sharding would make every device wait for the others in each turn of a loop.
+        mapped = jax.shard_map(
+            functools.partial(function, self.kind), mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False
+        )
+        donated = (0,) if function is advance else ()
+        return jax.jit(
+            mapped, in_shardings=self.sharding, out_shardings=self.sharding, donate_argnums=donated
+        )
+
+    def compiled(self, function: Callable[..., Any]) -> Any:
+        if function not in self._compiled:
+            lowered = self.jitted(function).lower(*self.arguments(function))
+            self._compiled[function] = lowered.compile(COMPILER_OPTIONS if self.kind.on_cpu else None)
+        return self._compiled[function]
+
+    def memory(self, function: Callable[..., Any]) -> int:
+        """The bytes that a call needs on each device."""
+        use = self.compiled(function).memory_analysis()
+        return (
+            use.argument_size_in_bytes
+            + use.output_size_in_bytes
+            + use.temp_size_in_bytes
+            - use.alias_size_in_bytes
+        )
+
+    def put(self, tree: Any) -> Any:
+        return jax.device_put(tree, self.sharding)
+
+    def __call__(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return jax.block_until_ready(self.compiled(function)(*self.put(arguments)))
+
+
+program = functools.lru_cache(maxsize=64)(Program)
+"""The same `Program` for the same kind and size, so that a repeated sweep compiles nothing."""
