@@ -1,0 +1,9 @@
+"""Results, statistics, pictures and the report. Most of it is reached through the methods of `Runs`."""
+
+from hrl_jax.analysis import statistics
+from hrl_jax.analysis.animation import animate
+from hrl_jax.analysis.page import report
+from hrl_jax.analysis.solutions import plot_solution
+from hrl_jax.analysis.tables import to_csv, to_latex, to_markdown, to_text
+
+__all__ = ["animate", "plot_solution", "report", "statistics", "to_csv", "to_latex", "to_markdown", "to_text"]

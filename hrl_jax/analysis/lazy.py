@@ -24,5 +24,5 @@ class _Array(BackendArray):
 
 def lazy_variable(sizes: dict[str, int], dtype: Any, read: Callable[..., np.ndarray]) -> xr.Variable:
     """`read` takes an array of positions for each dimension, and returns the values at their product."""
-    array = indexing.LazilyIndexedArray(_Array(tuple(sizes.values()), dtype, read))
+    array: Any = indexing.LazilyIndexedArray(_Array(tuple(sizes.values()), dtype, read))
     return xr.Variable(tuple(sizes), indexing.MemoryCachedArray(indexing.CopyOnWriteArray(array)))

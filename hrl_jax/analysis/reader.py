@@ -59,7 +59,7 @@ class Reader:
         self, variable: str, job: str, seeds: np.ndarray, *columns: np.ndarray, dtype: type = np.float32
     ) -> np.ndarray:
         """[seeds, *columns], with NaN where there is no value."""
-        values = np.full((len(seeds), *map(len, columns)), np.nan, dtype)
+        values: np.ndarray = np.full((len(seeds), *map(len, columns)), np.nan, dtype)
         for name, positions, rows in self.locate(job, seeds):
             if variable not in self.headers[name].variables or values.size == 0:
                 continue
@@ -72,8 +72,6 @@ class Reader:
                 if not np.array_equal(picked := index[present] - edge.start, np.arange(stored.shape[axis])):
                     stored = stored.take(picked, axis)
                 targets += [present] * (axis > 0)
-            whole = all(
-                len(target) == size for target, size in zip(targets[1:], values.shape[1:], strict=True)
-            )
+            whole = all(len(target) == size for target, size in zip(targets[1:], values.shape[1:], strict=True))
             values[positions if whole else np.ix_(*targets)] = stored
         return values

@@ -50,11 +50,7 @@ class Results:
     """Reads the settings of `manifest`, for some seeds. `jobs` has the objects, if they are at hand."""
 
     def __init__(
-        self,
-        folder: Folder,
-        manifest: Manifest,
-        seeds: np.ndarray | None = None,
-        jobs: Mapping[str, Job] | None = None,
+        self, folder: Folder, manifest: Manifest, seeds: np.ndarray | None = None, jobs: Mapping[str, Job] | None = None
     ) -> None:
         self.folder, self.manifest, self.jobs = folder, manifest, jobs or {}
         self.seeds = from_ranges(manifest.seeds) if seeds is None else seeds
@@ -86,8 +82,7 @@ class Results:
         """The distinct settings, in the grid's order."""
         places = [{label: place for place, label in enumerate(labels)} for labels in self.grid.values()]
         ordered = sorted(
-            self.manifest.settings,
-            key=lambda s: [p[s.labels[k]] for k, p in zip(self.grid, places, strict=True)],
+            self.manifest.settings, key=lambda s: [p[s.labels[k]] for k, p in zip(self.grid, places, strict=True)]
         )
         return list({self.key(setting): setting for setting in ordered}.values())
 
@@ -114,8 +109,7 @@ class Results:
             choice = {keys[0] if keys else owners[match_name(choice, owners, "grid value")]: choice}
         return {
             key: [
-                _match_label(value, self.grid[key], key)
-                for value in (values if isinstance(values, list) else [values])
+                _match_label(value, self.grid[key], key) for value in (values if isinstance(values, list) else [values])
             ]
             for key, values in match_keys(choice, self.grid, "grid key").items()
         }
@@ -123,18 +117,12 @@ class Results:
     def select(self, labels: Any = None, /, *, seeds: Any = None, **more: Any) -> Self:
         """The results of some settings and seeds: `runs.select(framework="esif", env_slip=[0, 0.1])`."""
         chosen = (self.labels(labels) if labels is not None else {}) | self.labels(more)
-        settings = [
-            s
-            for s in self.manifest.settings
-            if all(s.labels[key] in values for key, values in chosen.items())
-        ]
+        settings = [s for s in self.manifest.settings if all(s.labels[key] in values for key, values in chosen.items())]
         if not settings:
             raise InputError(f"no setting has {chosen}")
         seeds = self.seeds if seeds is None else np.atleast_1d(seeds)
         for seed in seeds[~np.isin(seeds, self.seeds)][:1]:
-            raise InputError(
-                f"there is no seed {seed}; the seeds run from {self.seeds.min()} to {self.seeds.max()}"
-            )
+            raise InputError(f"there is no seed {seed}; the seeds run from {self.seeds.min()} to {self.seeds.max()}")
         manifest = dataclasses.replace(self.manifest, grid=self.grid | chosen, settings=settings)
         return type(self)(self.folder, manifest, seeds.astype(int), self.jobs)
 
@@ -176,9 +164,7 @@ class Results:
     def modes(self) -> list[str]:
         """Empty if every learner is flat."""
         records = (self.record(setting) for setting in self.settings)
-        return list(
-            dict.fromkeys(mode for record in records if record["depth"] > 1 for mode in record["modes"])
-        )
+        return list(dict.fromkeys(mode for record in records if record["depth"] > 1 for mode in record["modes"]))
 
     @property
     def episode_metrics(self) -> list[str]:
@@ -190,13 +176,18 @@ class Results:
         return _in_order((self.reader.variables("eval_") or list(_FIRST_METRICS)) + ["excess_steps"] * solved)
 
     @property
+    def main_metric(self) -> str:
+        """Steps in grid worlds, whose rewards say little else, and otherwise the return."""
+        return (
+            "steps" if all("grid" in self.record(s)["training"]["env"]["settings"] for s in self.settings) else "return"
+        )
+
+    @property
     def most_episodes(self) -> int:
         longest = max((header.episodes for header in self.reader.headers.values()), default=0)
         return (self.protocol.episodes or longest) * self.protocol.records
 
-    def read_episodes(
-        self, metric: str, setting: Setting, seeds: np.ndarray, episodes: np.ndarray
-    ) -> np.ndarray:
+    def read_episodes(self, metric: str, setting: Setting, seeds: np.ndarray, episodes: np.ndarray) -> np.ndarray:
         """[seeds, episodes]. The metric "frames" is the sum of steps up to each episode's end."""
         if metric != "frames":
             return self.reader.read(f"train_{metric}", setting.job, seeds, episodes)
@@ -226,14 +217,12 @@ class Results:
         axes = list(self.grid.values())
 
         def read_all(*positions: np.ndarray) -> np.ndarray:
-            values = np.full(list(map(len, positions)), np.nan, dtype)
+            values: np.ndarray = np.full(list(map(len, positions)), np.nan, dtype)
             outer, (seeds, *rest) = positions[: len(axes)], positions[len(axes) :]
             for place in itertools.product(*map(range, values.shape[: len(axes)])) if values.size else ():
                 labels = tuple(axis[index[at]] for axis, index, at in zip(axes, outer, place, strict=True))
                 if labels in by_labels:
-                    values[place] = read(by_labels[labels], self.seeds[seeds], *rest).reshape(
-                        values[place].shape
-                    )
+                    values[place] = read(by_labels[labels], self.seeds[seeds], *rest).reshape(values[place].shape)
             return values
 
         sizes = {key: len(labels) for key, labels in self.grid.items()} | {"seed": len(self.seeds)} | inner
@@ -267,13 +256,9 @@ class Results:
 
         by_mode = inner | ({"mode": len(modes)} if self.modes else {})
         variables = {
-            name: self._variable(by_mode, np.float32, functools.partial(read, name))
-            for name in self.eval_metrics
+            name: self._variable(by_mode, np.float32, functools.partial(read, name)) for name in self.eval_metrics
         }
         variables |= {
-            name: self._variable(inner, float, functools.partial(read, name))
-            for name in ("frames", "episodes")
+            name: self._variable(inner, float, functools.partial(read, name)) for name in ("frames", "episodes")
         }
-        return self._dataset(
-            variables, eval=np.arange(self.protocol.evals), **({"mode": modes} if self.modes else {})
-        )
+        return self._dataset(variables, eval=np.arange(self.protocol.evals), **({"mode": modes} if self.modes else {}))

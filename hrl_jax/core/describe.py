@@ -50,19 +50,13 @@ def describe(value: Any, depth: int = 0) -> Any:
     if isinstance(value, functools.partial):
         return inner([value.func, value.args, value.keywords])
     if callable(value) and inspect.isfunction(function := inspect.unwrap(value)):
-        constants = [
-            constant for constant in function.__code__.co_consts if isinstance(constant, int | float)
-        ]
+        constants = [constant for constant in function.__code__.co_consts if isinstance(constant, int | float)]
         captured = inner([constants, function.__defaults__, inspect.getclosurevars(function).nonlocals])
-        return (
-            f"{function.__module__}.{function.__qualname__}-{digest([captured, function.__code__.co_names])}"
-        )
+        return f"{function.__module__}.{function.__qualname__}-{digest([captured, function.__code__.co_names])}"
     if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     else:
-        fields = getattr(value, "__dict__", None) or (
-            {} if " at 0x" in repr(value) else {"value": repr(value)}
-        )
+        fields = getattr(value, "__dict__", None) or ({} if " at 0x" in repr(value) else {"value": repr(value)})
     return {"class": class_name(type(value)), "settings": inner(fields)}
 
 
@@ -70,8 +64,6 @@ def differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
     """Each way in which two descriptions differ, in words."""
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
-            yield from differences(
-                old.get(key), new.get(key), name if key == "settings" else f"{name} {key}".strip()
-            )
+            yield from differences(old.get(key), new.get(key), name if key == "settings" else f"{name} {key}".strip())
     elif old != new:
         yield f"{name} is {str(old)[:60]!r} there and {str(new)[:60]!r} here"

@@ -33,8 +33,6 @@ def as_one_kernel(loop: Callable[[Carry, Any], Carry], carry: Carry, constants: 
     """`loop(carry, constants)`, which must close over no traced value, as one kernel."""
     # XLA aborts on a kernel with an unused parameter. Returning every one, behind a barrier, uses them all.
     call = xla_metadata_call(
-        lambda carry, constants: (loop(carry, constants), constants),
-        xla_cpu_small_call="true",
-        inlineable="false",
+        lambda carry, constants: (loop(carry, constants), constants), xla_cpu_small_call="true", inlineable="false"
     )
     return jax.lax.optimization_barrier(call(carry, constants))[0]

@@ -83,11 +83,11 @@ def _checked(field: dataclasses.Field[Any], hint: Any, value: Any) -> Any:
 
 
 @functools.cache
-def _hints(cls: type) -> dict[str, Any]:
+def _hints(cls: Any) -> dict[str, Any]:
     return typing.get_type_hints(cls)
 
 
-@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(setting,))
+@dataclass_transform(frozen_default=True, kw_only_default=True)
 class Settings:
     """Base class: a subclass becomes a frozen dataclass and a pytree, and checks its fields when built."""
 
@@ -118,10 +118,9 @@ class Settings:
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
+        cls: Any = type(self)
         for field in dataclasses.fields(self):
-            vars(self)[field.name] = _checked(
-                field, _hints(type(self))[field.name], getattr(self, field.name)
-            )
+            vars(self)[field.name] = _checked(field, _hints(cls)[field.name], getattr(self, field.name))
 
     @classmethod
     def names(cls) -> list[str]:
@@ -129,6 +128,4 @@ class Settings:
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some settings changed, and checked again."""
-        return dataclasses.replace(
-            self, **match_keys(changes, self.names(), f"{type(self).__name__} setting")
-        )
+        return dataclasses.replace(self, **match_keys(changes, self.names(), f"{type(self).__name__} setting"))

@@ -25,9 +25,7 @@ class FiniteModel(NamedTuple):
         """Returns the model, or says what is wrong with it."""
         successor, probability, reward = map(np.asarray, self[:3])
         if probability.ndim != 3:
-            raise InputError(
-                f"probability must have shape [states, actions, successors], not {probability.shape}"
-            )
+            raise InputError(f"probability must have shape [states, actions, successors], not {probability.shape}")
         states, actions, branches = probability.shape
         shapes = {"successor": (states, branches), "reward": (states, actions)}
         for name, shape in (shapes | {"terminal": (states,), "start": (states,)}).items():
@@ -48,9 +46,7 @@ def check_distributions(probabilities: Any, what: str) -> None:
     wrong = ~(np.abs(rows.sum(-1) - 1) < 1e-5) | (rows < 0).any(-1)
     if wrong.any():
         index = tuple(map(int, np.argwhere(wrong)[0]))
-        fault = (
-            "include a negative one" if (rows[index] < 0).any() else f"sum to {rows[index].sum():.6g}, not 1"
-        )
+        fault = "include a negative one" if (rows[index] < 0).any() else f"sum to {rows[index].sum():.6g}, not 1"
         raise InputError(" ".join(map(str, filter(None, (what, index, fault)))))
 
 
@@ -66,14 +62,8 @@ def _model(env: Any, params: Any) -> FiniteModel:
 def as_model(env: Any, params: Any = None) -> FiniteModel:
     """The checked float64 model of an environment that has one. A model that is being traced is left alone."""
     if isinstance(env, FiniteModel):
-        return (
-            env if is_traced(env) else FiniteModel(*(x if x is None else np.asarray(x) for x in env)).check()
-        )
+        return env if is_traced(env) else FiniteModel(*(x if x is None else np.asarray(x) for x in env)).check()
     if not hasattr(env, "model"):
-        raise InputError(
-            f"{getattr(env, 'name', env)!r} is not a finite environment: it has no model(params) method"
-        )
+        raise InputError(f"{getattr(env, 'name', env)!r} is not a finite environment: it has no model(params) method")
     with jax.enable_x64(True), jax.core.eval_context():
-        return as_model(
-            _model(World(env, params).structure, env.default_params if params is None else params)
-        )
+        return as_model(_model(World(env, params).structure, env.default_params if params is None else params))

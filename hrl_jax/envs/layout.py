@@ -46,9 +46,7 @@ def as_grid(text: Any) -> str:
     """A grid in its one spelling: no indentation or blank lines, and '.' for floor."""
     if not isinstance(text, str):
         raise InputError('grid must be text between """ marks, one line for each row')
-    rows = textwrap.dedent(
-        "\n".join(line.rstrip() for line in text.splitlines() if line.strip())
-    ).splitlines()
+    rows = textwrap.dedent("\n".join(line.rstrip() for line in text.splitlines() if line.strip())).splitlines()
     rows = [row.translate(_SPELLINGS) for row in rows]
     if sum(map(len, rows)) > MAX_CELLS:
         raise InputError(f"the grid has {sum(map(len, rows)):,} cells; the limit is {MAX_CELLS:,}")
@@ -82,9 +80,7 @@ def as_jumps(jumps: Any) -> tuple[Jump, ...]:
             jump = [table[field] for field in fields if field in table]
         if not isinstance(jump, list | tuple) or len(jump) != 3:
             raise InputError(f"a jump needs from, to and probability, not {jump!r}")
-        return Jump(
-            as_cell(jump[0]), as_cell(jump[1]), as_number("a jump's probability", jump[2], float, 0, 1)
-        )
+        return Jump(as_cell(jump[0]), as_cell(jump[1]), as_number("a jump's probability", jump[2], float, 0, 1))
 
     return tuple(map(as_jump, jumps if isinstance(jumps, list | tuple) else [jumps]))
 
@@ -131,15 +127,11 @@ def build_layout(grid: str, goal: Cell | None, jumps: tuple[Jump, ...], goal_mov
         if len(goals) == 1:
             raise InputError("move_goal_after is set, but the grid marks no other cell with m for the goal")
         if len(goals) * len(cells) > MAX_DISTANCES:
-            raise InputError(
-                f"too many cells are marked m: this map allows {MAX_DISTANCES // len(cells) - 1}"
-            )
+            raise InputError(f"too many cells are marked m: this map allows {MAX_DISTANCES // len(cells) - 1}")
     starts = number[symbols == "S"] if (symbols == "S").any() else number[free]
     if len(starts) == 1 and starts[0] in goals:
         others = np.delete(cells, goals, axis=0)
-        raise InputError(
-            f"the goal is the only start; the nearest other cell is {_nearest(others, cells[starts])}"
-        )
+        raise InputError(f"the goal is the only start; the nearest other cell is {_nearest(others, cells[starts])}")
 
     here = number[free][:, None]
     beside = np.stack([np.pad(number, 1, constant_values=-1)[*(cells + 1 + d).T] for d in DIRECTIONS], axis=1)

@@ -35,9 +35,7 @@ def make(name: str | Path) -> Any:
     """The environment for a preset's name, the path of a TOML map, or `gymnax:ID`."""
     text = str(name).strip()
     if text.lower().startswith("gymnax:"):
-        return gymnax.make(match_name(text.partition(":")[2], gymnax.registered_envs, "gymnax environment"))[
-            0
-        ]
+        return gymnax.make(match_name(text.partition(":")[2], gymnax.registered_envs, "gymnax environment"))[0]
     if isinstance(name, Path) or text.lower().endswith(".toml"):
         return _from_file(Path(text).expanduser())
     preset = match_name(text, presets(), "environment")
@@ -55,15 +53,13 @@ def as_world(env: Any) -> World:
     if not all(hasattr(env, name) for name in ("step_env", "reset_env")):
         raise InputError(f"env must be a gymnax environment or a name such as 'fourrooms', not {env!r}")
     if isinstance(env, Grid) and params not in (None, env.default_params):
-        raise InputError(
-            f"give {env.name} its settings directly, as in {env.name}(slip=0.1), and not as params"
-        )
+        raise InputError(f"give {env.name} its settings directly, as in {env.name}(slip=0.1), and not as params")
     return World(env, env.default_params if params is None else params)
 
 
 def restore_world(description: dict[str, Any]) -> World | None:
     """The world that `World.described` gave this for, if it is one of the library's or of gymnax's."""
-    for cls in (Grid, *_CLASSES.values()):
+    for cls in [*_CLASSES.values(), Grid]:
         if class_name(cls) == description["class"]:
             return as_world(cls(**description["settings"]))
     if description["class"].startswith("gymnax.") and description["name"] in gymnax.registered_envs:

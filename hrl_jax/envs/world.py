@@ -31,13 +31,9 @@ class World:
         return getattr(self._settings, name)
 
     def replace(self, **changes: Any) -> "World":
-        changes = {
-            match_name(name, self.names(), "environment setting"): value for name, value in changes.items()
-        }
+        changes = {match_name(name, self.names(), "environment setting"): value for name, value in changes.items()}
         if not isinstance(self.env, Settings):
-            return World(
-                self.env, self.params.replace(**{name: self._checked(name, v) for name, v in changes.items()})
-            )
+            return World(self.env, self.params.replace(**{name: self._checked(name, v) for name, v in changes.items()}))
         env = self.env.replace(**changes)
         return World(env, env.default_params)  # type: ignore[attr-defined]
 
@@ -52,13 +48,7 @@ class World:
         return as_number(name, value, int if old.dtype.kind == "i" else float)
 
     def described(self) -> dict[str, Any]:
-        description = describe(self.env) | {
-            "name": self.env.name,
-            "version": getattr(self.env, "version", None),
-        }
+        description = describe(self.env) | {"name": self.env.name, "version": getattr(self.env, "version", None)}
         if isinstance(self.env, Settings):
             return description
-        return description | {
-            "attributes": description["settings"],
-            "settings": describe(self.params)["settings"],
-        }
+        return description | {"attributes": description["settings"], "settings": describe(self.params)["settings"]}

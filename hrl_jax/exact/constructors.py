@@ -48,14 +48,10 @@ class _Walks:
 
     def distances(self, goals: Any) -> np.ndarray:
         if len(goals) * self.moves.size > MAX_ENTRIES:
-            raise InputError(
-                f"{len(goals):,} subgoals are too many; {MAX_ENTRIES // self.moves.size:,} fit here"
-            )
+            raise InputError(f"{len(goals):,} subgoals are too many; {MAX_ENTRIES // self.moves.size:,} fit here")
         return distances_to(self.edges, goals)
 
-    def task(
-        self, goal: int, distance: np.ndarray, children: Any = None, *, walk: bool = True, **fields: Any
-    ) -> Task:
+    def task(self, goal: int, distance: np.ndarray, children: Any = None, *, walk: bool = True, **fields: Any) -> Task:
         """Reaching `goal` at a cost of 1 a frame. Without children it calls actions, and may just walk."""
         policy = distance[self.moves].argmin(1) if children is None and walk else None
         # Otherwise ending the episode early would be as good as arriving.
@@ -71,9 +67,7 @@ class _Walks:
         )
 
 
-def subgoal_tree(
-    env: Any, distances: int | Sequence[int] = 5, *, timeouts: Any = None, walk: bool = True
-) -> TaskTree:
+def subgoal_tree(env: Any, distances: int | Sequence[int] = 5, *, timeouts: Any = None, walk: bool = True) -> TaskTree:
     """A level of subgoals for each of `distances`, from the top down.
 
     A subgoal can be called from the states at that distance from it, and from states that have no subgoal
@@ -117,7 +111,11 @@ def landmark_tree(env: Any, count: int = 8, *, timeout: int | None = None) -> Ta
     return task_tree(model, Task(options, name="root"))
 
 
-def default_tree(env: Any) -> TaskTree:
+def default_tree(env: Any, *, timeout: int | None = None) -> TaskTree:
     """P1's subgoals at distance 5 for up to 400 states, and 8 landmark options for more."""
     model = as_model(env)
-    return subgoal_tree(model) if len(model.terminal) <= _MOST_SUBGOALS else landmark_tree(model)
+    return (
+        subgoal_tree(model, timeouts=timeout)
+        if len(model.terminal) <= _MOST_SUBGOALS
+        else landmark_tree(model, timeout=timeout)
+    )

@@ -22,9 +22,7 @@ class _Horizon(NamedTuple):
     going: jax.Array  # [agents]
 
 
-def expected_episode(
-    model: FiniteModel, agents: Execution, masks: hierarchy.Masks, live: Any
-) -> dict[str, jax.Array]:
+def expected_episode(model: FiniteModel, agents: Execution, masks: hierarchy.Masks, live: Any) -> dict[str, jax.Array]:
     """Each metric's expectation for each agent that is `live`.
 
     All arrays but `model.successor` have a last axis over agents, which a CPU's vector lanes run along.
@@ -59,20 +57,14 @@ def expected_episode(
         totals = {
             "steps": horizon.totals["steps"] + jnp.where(played, alive, 0),
             "return": horizon.totals["return"] + jnp.where(played, gain, 0),
-            "success": jnp.where(
-                horizon.going & (horizon.frame <= model.limit), 1 - alive, horizon.totals["success"]
-            ),
+            "success": jnp.where(horizon.going & (horizon.frame <= model.limit), 1 - alive, horizon.totals["success"]),
         }
         going = jnp.any(played & (model.start > 0) & (alive > _NEGLIGIBLE), axis=0)
         return _Horizon(horizon.frame + 1, survival, reward, totals, going)
 
     reward, zeros = acting(model.reward), jnp.zeros_like(model.start)
     first = _Horizon(
-        jnp.int32(0),
-        jnp.ones_like(reward),
-        reward,
-        dict.fromkeys(("steps", "return", "success"), zeros),
-        live,
+        jnp.int32(0), jnp.ones_like(reward), reward, dict.fromkeys(("steps", "return", "success"), zeros), live
     )
     totals = lax.while_loop(lambda horizon: horizon.going.any(), look_farther, first).totals
     return {name: (model.start * total).sum(0) for name, total in totals.items()}

@@ -40,9 +40,7 @@ def _leap(operator: Operator, values: jax.Array) -> jax.Array:
         terms = _SWEEPS_PER_LEAP // _KRYLOV_VECTORS
         return lax.fori_loop(0, terms, lambda _, total: change + linear(total), change)
 
-    step, _ = gmres(
-        lambda v: v - linear(v), new - values, tol=0, restart=_KRYLOV_VECTORS, maxiter=1, M=accumulate
-    )
+    step, _ = gmres(lambda v: v - linear(v), new - values, tol=0, restart=_KRYLOV_VECTORS, maxiter=1, M=accumulate)
     leapt = values + step
     return jnp.where(jnp.linalg.norm(operator(leapt) - leapt) < jnp.linalg.norm(new - values), leapt, new)
 
@@ -65,7 +63,5 @@ def converge(operator: Operator, start: jax.Array, max_sweeps: Any, leaps: bool 
         return repeat(sweep, leapt, leapt.sweeps + _SWEEPS_PER_LEAP)
 
     return repeat(
-        leap_and_sweep if leaps else sweep,
-        Iterate(start, jnp.ones((), start.dtype), jnp.int32(0)),
-        max_sweeps,
+        leap_and_sweep if leaps else sweep, Iterate(start, jnp.ones((), start.dtype), jnp.int32(0)), max_sweeps
     )

@@ -92,9 +92,7 @@ def equation(
     return Equation(as_model(env), tree, policies, masks, discount, max_sweeps, objective=objective)
 
 
-def evaluate(
-    env: Any, tree: TaskTree, policies: Policies | None = None, mode: Any = SME, **options: Any
-) -> Values:
+def evaluate(env: Any, tree: TaskTree, policies: Policies | None = None, mode: Any = SME, **options: Any) -> Values:
     """The unified value function of an execution tree: the solution of GHBE."""
     return _run(bellman.value_iteration, equation(env, tree, policies, mode, **options))[1]
 
@@ -106,26 +104,14 @@ def _for_node(fixed: Equation, node: Path) -> Equation:
 
 
 def optimise(
-    env: Any,
-    tree: TaskTree,
-    policies: Policies | None = None,
-    mode: Any = SME,
-    *,
-    node: Path = (),
-    **options: Any,
+    env: Any, tree: TaskTree, policies: Policies | None = None, mode: Any = SME, *, node: Path = (), **options: Any
 ) -> tuple[Policies, Values]:
     """Solves GHBOE for one node, with all others fixed. `node` is a path of positions among children."""
     return _run(bellman.value_iteration, _for_node(equation(env, tree, policies, mode, **options), node))
 
 
 def iterate_policy(
-    env: Any,
-    tree: TaskTree,
-    policies: Policies | None = None,
-    mode: Any = SME,
-    *,
-    node: Path = (),
-    **options: Any,
+    env: Any, tree: TaskTree, policies: Policies | None = None, mode: Any = SME, *, node: Path = (), **options: Any
 ) -> tuple[Policies, Values]:
     """What `optimise` finds, by hierarchical policy iteration."""
     return _run(bellman.policy_iteration, _for_node(equation(env, tree, policies, mode, **options), node))
@@ -135,10 +121,7 @@ def optimal_policies(env: Any, tree: TaskTree, mode: Any = SME, **options: Any) 
     """Optimises every free node for its own objective, bottom-up. Returns the root's values too."""
     policies, model = tree.policies, as_model(env)
     for objective in sorted(set(tree.objectives), reverse=True):
-        serves = [
-            learns and served == objective
-            for learns, served in zip(tree.learns, tree.objectives, strict=True)
-        ]
+        serves = [learns and served == objective for learns, served in zip(tree.learns, tree.objectives, strict=True)]
         if any(serves) or objective == 0:
             optimised = tuple(free if joins else None for free, joins in zip(tree.free, serves, strict=True))
             fixed = equation(model, tree, policies, mode, objective=objective, **options)

@@ -79,8 +79,5 @@ def arrival(
 
 def interaction(successor: Any, probability: Sequence[Any], arrivals: jax.Array) -> jax.Array:
     """The interaction stage, less its reward. `probability` has an array for each column of `successor`."""
-    reached = (
-        arrivals.at[column].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        for column in successor.T
-    )
+    reached = (arrivals.at[column].get(mode="promise_in_bounds", wrap_negative_indices=False) for column in successor.T)
     return sum(chance * value for chance, value in zip(probability, reached, strict=True))  # type: ignore[return-value]

@@ -45,9 +45,7 @@ def act(
         return index // tree.ages[level] if level < tree.depth - 1 else index
 
     before, now = path(running.choices, [frames - 1 for frames in running.elapsed]), path(*running)
-    terminations = [
-        read(beta, state, *before[:level]).reshape(()) for level, beta in enumerate(tree.terminations, 1)
-    ]
+    terminations = [read(beta, state, *before[:level]).reshape(()) for level, beta in enumerate(tree.terminations, 1)]
     guide = values and [read(value, 0, *now[:level]).reshape(()) for level, value in enumerate(values)]
     return hierarchy.step(key, running, masks, terminations, choose_task, guide)
 
@@ -65,12 +63,7 @@ class Trajectories(NamedTuple):
 
 @functools.partial(jax.jit, static_argnames="frames")
 def _simulate(
-    keys: jax.Array,
-    model: FiniteModel,
-    tree: TaskTree,
-    policies: Policies,
-    masks: hierarchy.Masks,
-    frames: int,
+    keys: jax.Array, model: FiniteModel, tree: TaskTree, policies: Policies, masks: hierarchy.Masks, frames: int
 ) -> Trajectories:
     def frame(carry: tuple[Any, ...], key: jax.Array) -> tuple[tuple[Any, ...], Trajectories]:
         state, running, valid = carry
@@ -83,9 +76,7 @@ def _simulate(
         outcome = sample(move_key, model.probability[state, step.action])
         reached = model.successor[state, outcome].astype(jnp.int32)
         task = (*step.running.choices, step.action)[0]
-        record = Trajectories(
-            state, task, step.action, valid * model.reward[state, step.action], reached, valid
-        )
+        record = Trajectories(state, task, step.action, valid * model.reward[state, step.action], reached, valid)
         return (reached, step.running, valid & ~model.terminal[reached]), record
 
     def episode(key: jax.Array) -> Trajectories:
@@ -97,14 +88,7 @@ def _simulate(
 
 
 def simulate(
-    env: Any,
-    tree: TaskTree,
-    policies: Policies,
-    mode: Any,
-    *,
-    episodes: int = 100,
-    frames: int = 100,
-    seed: int = 0,
+    env: Any, tree: TaskTree, policies: Policies, mode: Any, *, episodes: int = 100, frames: int = 100, seed: int = 0
 ) -> Trajectories:
     """Samples episodes of an execution tree from the model."""
     keys, masks = jax.random.split(seed_key(seed), episodes), hierarchy.as_mode(mode).masks(tree.depth)

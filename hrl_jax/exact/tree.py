@@ -60,8 +60,8 @@ class TaskTree:
 
     @functools.cached_property
     def digest(self) -> str:
-        leaves, structure = jax.tree.flatten(self)
-        digest = hashlib.sha256(repr((self.shape, self.ages, self.objectives, structure.num_leaves)).encode())
+        leaves = jax.tree.leaves(self)
+        digest = hashlib.sha256(repr((self.shape, self.ages, self.objectives, len(leaves))).encode())
         for leaf in leaves:
             digest.update(np.ascontiguousarray(leaf).data)
         return digest.hexdigest()[:16]

@@ -75,10 +75,7 @@ class _Unfolding:
         if not callable(task.children) and len(children) != len(rows[0]):
             raise InputError(f"{task} lists a child twice; keep one")
         for child in children:
-            if not (
-                isinstance(child, Task)
-                or (isinstance(child, numbers.Integral) and child in range(self.actions))
-            ):
+            if not (isinstance(child, Task) or (isinstance(child, numbers.Integral) and child in range(self.actions))):
                 raise InputError(
                     f"a child of {task} must be a Task or an action from 0 to {self.actions - 1}, not {child!r}"
                 )
@@ -103,13 +100,9 @@ class _Unfolding:
     def _menu(self, task: Task, children: list[Any], listed: np.ndarray) -> _Menu:
         everywhere = np.ones(self.states, bool)
         available = listed & np.stack([self.callable_in.get(child, everywhere) for child in children], 1)
-        may_decide = ~self.terminal & (
-            self.callable_in[task] | (_table(task, "termination", self.states) < 1)
-        )
+        may_decide = ~self.terminal & (self.callable_in[task] | (_table(task, "termination", self.states) < 1))
         for state in np.flatnonzero(may_decide & ~available.any(1))[:1]:
-            raise InputError(
-                f"{task} can be running in state {state}, where none of its children is available"
-            )
+            raise InputError(f"{task} can be running in state {state}, where none of its children is available")
         available[~available.any(1), 0] = True
         if task.policy is None:
             return _Menu(children, available, available / available.sum(1, keepdims=True), len(children) > 1)
@@ -150,9 +143,7 @@ class _Unfolding:
 
     def _has_choices(self, task: Task) -> bool:
         """Whether the task, or one that serves it, has a policy to optimise."""
-        servants = (
-            child for child in self.menus[task].children if isinstance(child, Task) and child.reward is None
-        )
+        servants = (child for child in self.menus[task].children if isinstance(child, Task) and child.reward is None)
         return self.menus[task].free or any(map(self._has_choices, servants))
 
 
@@ -189,9 +180,7 @@ def task_tree(env: Any, root: Task) -> TaskTree:
         entries = states * nodes.size * width * ages * (1 if last else actions)
         if entries > MAX_ENTRIES:
             raise InputError(f"the task tree needs at least {entries:,} values; the limit is {MAX_ENTRIES:,}")
-        children, available, policy = zip(
-            *(unfolding.slots(task, width, last) for task in tasks), strict=True
-        )
+        children, available, policy = zip(*(unfolding.slots(task, width, last) for task in tasks), strict=True)
         elapsed = np.arange(width * ages) % ages
         free = [[unfolding.menus[task].free] for task in tasks]
         fields["available"].append(spread(np.repeat(available, ages, -1) & (elapsed == 0), nodes))
@@ -205,9 +194,7 @@ def task_tree(env: Any, root: Task) -> TaskTree:
         own = unfolding.objective(tasks, level)
         fields["objectives"].append(level if own or level == 0 else fields["objectives"][-1])
         fields["rewards"].append(own and spread(own[0], nodes).swapaxes(level + 1, depth))
-        fields["exits"].append(
-            tuple(spread(column, nodes) for column in np.moveaxis(own[1], -1, 0)) if own else ()
-        )
+        fields["exits"].append(tuple(spread(column, nodes) for column in np.moveaxis(own[1], -1, 0)) if own else ())
         if last:
             break
         tasks = list(dict.fromkeys(child for row in children for child in row))

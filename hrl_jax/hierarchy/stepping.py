@@ -95,9 +95,7 @@ def step(
     fresh = [frames == 0 for frames in running.elapsed]
 
     def highest(probabilities: Sequence[Any]) -> jax.Array:
-        return first_to_fire(
-            [new | (draw < p) for new, draw, p in zip(fresh, draws, probabilities, strict=True)]
-        )
+        return first_to_fire([new | (draw < p) for new, draw, p in zip(fresh, draws, probabilities, strict=True)])
 
     authority = highest(interrupts(masks, terminations, values))
 

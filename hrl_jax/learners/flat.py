@@ -57,9 +57,7 @@ class QLearning(Learner):
         values, epsilon = read(state.action_value, observation), self.epsilon * context.exploring
         return Decision(sample(key, (1 - epsilon) * _among_best(values) + epsilon / len(values)))
 
-    def update(
-        self, state: QTable, batch: Transition, key: jax.Array, context: Context
-    ) -> tuple[QTable, jax.Array]:
+    def update(self, state: QTable, batch: Transition, key: jax.Array, context: Context) -> tuple[QTable, jax.Array]:
         frame = only_frame(batch)
         taken = (frame.observation, frame.action)
         ahead = best(read(state.action_value, frame.next_observation))[1]
@@ -91,9 +89,7 @@ class ActorCritic(Learner):
         shape = self.table_shape(spaces)
         return ActorTables(jnp.zeros(shape[0], jnp.float32), jnp.zeros(shape, jnp.float32))
 
-    def act(
-        self, state: ActorTables, memory: Any, observation: Any, key: jax.Array, context: Context
-    ) -> Decision:
+    def act(self, state: ActorTables, memory: Any, observation: Any, key: jax.Array, context: Context) -> Decision:
         preferences = read(state.preference, observation)
         if context.exploring:
             probabilities = boltzmann(preferences, self.temperature)

@@ -24,9 +24,7 @@ class OptionTables(NamedTuple):
     stop: jax.Array  # [S, O] the logit of the termination β
 
 
-def option_target(
-    reward: Any, discount: Any, masks: hierarchy.Masks, beta: Any, leave: Any, stay: Any
-) -> Any:
+def option_target(reward: Any, discount: Any, masks: hierarchy.Masks, beta: Any, leave: Any, stay: Any) -> Any:
     """r + γ(β̂ V(s′, best option) + (1 − β̂) V(s′, running option))."""
     fires = hierarchy.interrupts(masks, [beta], [leave, stay])
     return reward + discount * hierarchy.continuation(fires, [leave, stay])
@@ -65,12 +63,7 @@ class OptionCritic(Learner):
         return hierarchy.start(jnp.int32(0))
 
     def act(
-        self,
-        state: OptionTables,
-        memory: hierarchy.Running,
-        observation: Any,
-        key: jax.Array,
-        context: Context,
+        self, state: OptionTables, memory: hierarchy.Running, observation: Any, key: jax.Array, context: Context
     ) -> Decision:
         values = read(state.high, observation)
 
@@ -101,9 +94,7 @@ class OptionCritic(Learner):
         beta = jax.nn.sigmoid(read(state.stop, *arrival))
         next_option, high_leave = best(read(state.high, frame.next_observation))
         leave, stay = read(state.low, frame.next_observation, next_option), read(state.low, *arrival)
-        high_target = option_target(
-            frame.reward, discount, root_masks, beta, high_leave, read(state.high, *arrival)
-        )
+        high_target = option_target(frame.reward, discount, root_masks, beta, high_leave, read(state.high, *arrival))
         low_target = option_target(frame.reward, discount, option_masks, beta, leave, stay)
 
         def moved(table: jax.Array, index: tuple[Any, ...], when: jax.Array, change: Any) -> tuple[Any, Any]:
@@ -114,9 +105,7 @@ class OptionCritic(Learner):
         high_rate = (1 - markov) * self.critic_rate + markov * self.me_critic_rate
         high = moved(state.high, here, frame.valid, lambda old: high_rate * (high_target - old))
         low = moved(state.low, here, learning, lambda old: self.critic_rate * (low_target - old))
-        action_value = moved(
-            state.action_value, taken, learning, lambda old: self.critic_rate * (low_target - old)
-        )
+        action_value = moved(state.action_value, taken, learning, lambda old: self.critic_rate * (low_target - old))
 
         advantage = action_value[1] - low[1] if self.baseline else action_value[1]
         step = self.policy_rate * advantage
@@ -127,9 +116,7 @@ class OptionCritic(Learner):
             lambda old: step * policy_gradient(boltzmann(old, self.temperature), frame.action),
         )
         gradient = termination_gradient(beta, leave, stay)
-        stop = moved(
-            state.stop, arrival, learning & ~frame.terminated, lambda _: self.termination_rate * gradient
-        )
+        stop = moved(state.stop, arrival, learning & ~frame.terminated, lambda _: self.termination_rate * gradient)
 
         state = assign(state, high=high, low=low, action_value=action_value, preference=preference, stop=stop)
         return state, high[1] + action_value[1] + stop[1]

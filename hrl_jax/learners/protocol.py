@@ -14,7 +14,7 @@ from hrl_jax.core.errors import InputError
 from hrl_jax.core.settings import Settings
 from hrl_jax.envs.world import World
 from hrl_jax.exact import Execution
-from hrl_jax.hierarchy import Masks
+from hrl_jax.hierarchy import Masks, Mode, as_mode
 
 LEARNERS: dict[str, type["Learner"]] = {}
 """Every subclass of `Learner` that has been defined, by its command-line name."""
@@ -104,6 +104,14 @@ class Learner(Settings):
     def execution(self, state: Any, spaces: Spaces) -> Execution | None:
         """The deployed agent as tables, if it has that form. It can then be evaluated exactly."""
         return None
+
+    def check_mode(self, mode: Any) -> Mode:
+        """The mode, if this learner can act under it."""
+        mode = as_mode(mode)
+        mode.masks(self.depth)
+        if mode.guided and not self.has_values:
+            raise InputError(f"{self.label()} has no values to guide interrupts; use sme or me")
+        return mode
 
     def table_shape(self, spaces: Spaces) -> tuple[int, int]:
         """The numbers of states and actions, for a learner that needs both to be finite."""

@@ -76,9 +76,7 @@ class TreeQ(Learner):
     tree: TaskTree | tuple[int, ...] | None = setting(None, convert=_as_tree)
     discount: float = setting(0.99, low=0, high=1)
     epsilon: float = setting(0.3, low=0, high=1)
-    rate_decay: float = setting(
-        0.7, low=0, high=1
-    )  # the n-th visit of a state and action has the rate n^-decay
+    rate_decay: float = setting(0.7, low=0, high=1)  # the n-th visit of a state and action has the rate n^-decay
     least_rate: float = setting(0.0, low=0, high=1)
 
     @property
@@ -113,14 +111,10 @@ class TreeQ(Learner):
 
         guide = None
         if context.masks.guided is not None:
-            local, choices, action_values = _in_state(
-                (tree, state.choices, state.action_values[0]), observation
-            )
+            local, choices, action_values = _in_state((tree, state.choices, state.action_values[0]), observation)
             guide = stages.decision(local, _policies(local, choices), action_values, 0)[:-1]
         step = exact.act(key, tree, observation, memory, context.masks, choose, guide)
-        return Decision(
-            step.action, step.running, tallies={"switches": step.switched} if tree.depth > 1 else {}
-        )
+        return Decision(step.action, step.running, tallies={"switches": step.switched} if tree.depth > 1 else {})
 
     def update(
         self, state: TreeTables, batch: Transition, key: jax.Array, context: Context
@@ -145,7 +139,7 @@ class TreeQ(Learner):
         tables, structure = jax.tree.flatten(state)
         rows = [((frame.observation,), row[0]) for row in jax.tree.leaves((new, _choices(here, new)))]
         tables = write(tables, [*rows, ((frame.observation, frame.action), visits)])
-        return structure.unflatten(tables), jnp.abs(new[0]).max()
+        return jax.tree.unflatten(structure, tables), jnp.abs(new[0]).max()
 
     def execution(self, state: TreeTables, spaces: Spaces) -> exact.Execution:
         tree = _built(self.tree, spaces.env)

@@ -80,24 +80,18 @@ def from_host(arrays: Mapping[str, np.ndarray], like: Any) -> Any:
             return jax.random.wrap_key_data(array, dtype=leaf.dtype)
         if array is None or array.shape[1:] != leaf.shape:
             found = "nothing" if array is None else f"shape {array.shape[1:]}"
-            raise InputError(
-                f"the stored agents do not fit: {name} needs shape {leaf.shape}, and they have {found}"
-            )
+            raise InputError(f"the stored agents do not fit: {name} needs shape {leaf.shape}, and they have {found}")
         return array.view(leaf.dtype) if leaf.dtype.kind == "V" else array.astype(leaf.dtype, copy=False)
 
     return jax.tree.structure(like).unflatten([restored(*item) for item in _named(like).items()])
 
 
-def encode(
-    header: Header, variables: Variables, groups: Mapping[str, Mapping[str, np.ndarray]]
-) -> memoryview:
+def encode(header: Header, variables: Variables, groups: Mapping[str, Mapping[str, np.ndarray]]) -> memoryview:
     """A block file's bytes. HDF5 writes to memory, because it does not recover from a full disk."""
     buffer = io.BytesIO()
     with h5netcdf.File(buffer, "w") as file:
         file.dimensions = {
-            name: size
-            for names, array in variables.values()
-            for name, size in zip(names, array.shape, strict=True)
+            name: size for names, array in variables.values() for name, size in zip(names, array.shape, strict=True)
         }
         for name, (dimensions, array) in variables.items():
             kind = h5py.string_dtype() if array.dtype == object else array.dtype
@@ -131,8 +125,8 @@ def open_block(path: Path) -> Iterator[BlockFile]:
             yield BlockFile(file)
     except (OSError, KeyError, RuntimeError, json.JSONDecodeError) as error:
         # An error number means that the system failed, and not the file's contents.
-        if getattr(error, "errno", None):
-            raise StorageError(f"cannot read {path}: {os.strerror(error.errno)}") from None  # type: ignore[attr-defined]
+        if isinstance(error, OSError) and error.errno:
+            raise StorageError(f"cannot read {path}: {os.strerror(error.errno)}") from None
         raise DamagedBlock(
             f"{path} is damaged ({error}); delete it and repeat the sweep, which runs only that block again"
         ) from None

@@ -28,9 +28,7 @@ class Folder:
 
     def __init__(self, path: str | os.PathLike[str] | None) -> None:
         self.temporary = path is None
-        self.path = (
-            Path(tempfile.mkdtemp(prefix="hrl-jax-") if path is None else path).expanduser().absolute()
-        )
+        self.path = Path(tempfile.mkdtemp(prefix="hrl-jax-") if path is None else path).expanduser().absolute()
         if self.temporary:
             weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 

@@ -1,5 +1,6 @@
 """A job is everything that decides how a seed trains. Settings that differ only in deployment share one."""
 
+import contextlib
 import dataclasses
 import functools
 from typing import Any
@@ -25,7 +26,7 @@ def _as_array(leaf: Any) -> np.ndarray:
 class Job:
     learner: Learner
     world: World
-    framework: Framework
+    framework: Framework = Framework()  # noqa: RUF009  # it is frozen
 
     @functools.cached_property
     def spaces(self) -> Spaces:
@@ -48,14 +49,28 @@ class Job:
         }
 
 
-def _restore_learner(description: dict[str, Any]) -> Learner | None:
+def _verified(role: str, description: dict[str, Any], rebuilt: Any, given: Any) -> Any:
+    """What was given, with the stored values of any settings that a grid changed, or else what was rebuilt."""
+    if given is not None:
+        current = describe(given)["settings"]
+        changed = {name: value for name, value in description["settings"].items() if current.get(name, value) != value}
+        rebuilt = given.replace(**{name: value for name, value in changed.items() if isinstance(value, int | float)})
+    if rebuilt is None:
+        raise InputError(
+            f"a run folder holds no code, so this {description['class']} cannot be rebuilt; pass it as {role}="
+        )
+    for difference in differences(description, describe(rebuilt), role):
+        raise InputError(f"this is not the {role} that was trained with: {difference}; pass that one as {role}=")
+    return rebuilt
+
+
+def restore_learner(description: dict[str, Any], given: Learner | None = None) -> Learner:
+    rebuilt = None
     for cls in LEARNERS.values():
         if class_name(cls) == description["class"]:
-            try:
-                return cls(**description["settings"])
-            except InputError:
-                return None
-    return None
+            with contextlib.suppress(InputError):
+                rebuilt = cls(**description["settings"])
+    return _verified("learner", description, rebuilt, given)
 
 
 def restore_job(description: dict[str, Any], learner: Learner | None = None, env: Any = None) -> Job:
@@ -63,31 +78,9 @@ def restore_job(description: dict[str, Any], learner: Learner | None = None, env
 
     `learner` and `env` supply what a description cannot: a task tree, or a class of the user's own.
     """
-
-    def fitted(given: Any, role: str) -> Any:
-        """`given` with the stored values of the settings that a grid may have changed."""
-        stored, current = description[role]["settings"], describe(given)["settings"]
-        changed = {name: value for name, value in stored.items() if current.get(name, value) != value}
-        return given.replace(
-            **{name: value for name, value in changed.items() if isinstance(value, int | float)}
-        )
-
-    rebuilt = {
-        "learner": _restore_learner(description["learner"])
-        if learner is None
-        else fitted(learner, "learner"),
-        "env": restore_world(description["env"]) if env is None else fitted(as_world(env), "env"),
-    }
-    for role, value in rebuilt.items():
-        if value is None:
-            raise InputError(
-                f"a run folder holds no code, so {description[role]['class']} cannot be rebuilt; pass it as {role}="
-            )
-        for difference in differences(description[role], describe(value), role):
-            raise InputError(
-                f"this is not the {role} that was trained with: {difference}; pass that one as {role}="
-            )
-    return Job(rebuilt["learner"], rebuilt["env"], Framework(**description["framework"]))
+    rebuilt, given = (restore_world(description["env"]), None) if env is None else (None, as_world(env))
+    world = _verified("env", description["env"], rebuilt, given)
+    return Job(restore_learner(description["learner"], learner), world, Framework(**description["framework"]))
 
 
 def stack_configs(jobs: list[Job], index: np.ndarray, seeds: np.ndarray) -> Config:

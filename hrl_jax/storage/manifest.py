@@ -41,9 +41,7 @@ class Protocol(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if (self.episodes is None) == (self.frames is None):
-            raise InputError(
-                "give one budget per seed: either episodes, such as 1000, or frames, such as 50000"
-            )
+            raise InputError("give one budget per seed: either episodes, such as 1000, or frames, such as 50000")
 
     @property
     def unit(self) -> str:
@@ -96,11 +94,7 @@ def block_name(spans: list[Span]) -> str:
 
 def current_setup(devices: Any) -> dict[str, str]:
     versions = {package: importlib.metadata.version(package) for package in _PACKAGES}
-    return {
-        "device": f"{len(devices)} × {devices[0].device_kind}",
-        "python": platform.python_version(),
-        **versions,
-    }
+    return {"device": f"{len(devices)} × {devices[0].device_kind}", "python": platform.python_version(), **versions}
 
 
 @dataclasses.dataclass
@@ -123,20 +117,17 @@ class Manifest:
             version = fields.pop("format_version")
             if version != FORMAT_VERSION:
                 raise StorageError(
-                    f"{folder.path} has format version {version}, and this release reads up to {FORMAT_VERSION}; upgrade hrl-jax"
+                    f"{folder.path} has format version {version}, "
+                    f"and this release reads up to {FORMAT_VERSION}; upgrade hrl-jax"
                 )
             fields["protocol"] = Protocol(**fields["protocol"])
             fields["settings"] = [Setting(**entry) for entry in fields["settings"]]
-            fields["blocks"] = {
-                name: [Span(*span) for span in spans] for name, spans in fields["blocks"].items()
-            }
+            fields["blocks"] = {name: [Span(*span) for span in spans] for name, spans in fields["blocks"].items()}
             if not all(re.fullmatch("[0-9a-f]+", name) for name in fields["blocks"]):
                 raise ValueError("a block's name is not hexadecimal")
             return cls(**fields)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise StorageError(
-                f"{folder.manifest} is damaged or is not a manifest of hrl-jax ({error})"
-            ) from None
+            raise StorageError(f"{folder.manifest} is damaged or is not a manifest of hrl-jax ({error})") from None
 
     def encode(self) -> bytes:
         fields = vars(self) | {
@@ -149,6 +140,8 @@ class Manifest:
         """Why `other` is a different experiment, and not more seeds or grid values of this one."""
         if set(self.grid) != set(other.grid):
             return [f"the grid's keys are {list(self.grid)} there and {list(other.grid)} here"]
+        if set(self.base) != set(other.base):
+            return ["its agents were only evaluated there, and trained elsewhere"]
         found = list(differences(describe(self.protocol), describe(other.protocol)))
         for role, by_label in self.base.items():
             for label in by_label.keys() & other.base[role].keys():

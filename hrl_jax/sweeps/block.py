@@ -49,6 +49,10 @@ class Block:
         self.configs = self._placed(stack_configs([jobs[name] for name in names], index, self.seeds))
         self.runs = self.program(programs.begin, self.configs)
 
+    def adopt(self, **fields: Any) -> None:
+        """Replaces fields of the runs with stored ones."""
+        self.runs = self.runs._replace(**self._placed(fields))
+
     def _placed(self, tree: Any) -> Any:
         return self.program.put(padded(tree, self.program.rows))
 
@@ -56,7 +60,7 @@ class Block:
         return np.full(self.program.rows, value, np.int32)
 
     def counts(self) -> Count:
-        return Count(*(np.array(count, np.int64) for count in self.runs.count))
+        return Count(*(np.array(count, np.int64) for count in self.runs.spent))
 
     def live(self) -> np.ndarray:
         return (np.arange(self.program.rows) < self.size) & (np.array(self.runs.diverged) < 0)
@@ -114,11 +118,16 @@ class Block:
                 self.records[:, rows, first : first + count] = fresh[:, rows, :count]
         self.runs = self.runs._replace(recorded=self._all(0))
 
-    def end_segment(self) -> None:
+    def end_segment(self, number: int | None = None) -> None:
+        """Evaluates every run. `number` picks the random numbers, and is the segment's own by default."""
         if self.protocol.evals:
             live, counts = self.live(), self.counts()
             agents = Deployed(
-                self.configs, self.runs.state, self._all(counts.episodes), self._all(self.segments), live
+                self.configs,
+                self.runs.state,
+                self._all(counts.episodes),
+                self._all(self.segments if number is None else number),
+                live,
             )
             for name, score in self.program(programs.evaluate, agents).items():
                 shape = (self.size, self.protocol.evals, score.shape[1])
@@ -141,44 +150,30 @@ class Block:
                 for n, v in zip(self.metrics, self.records, strict=True)
             }
         if self.scores:
+            variables |= {f"eval_{name}": (("run", "eval", "mode"), values) for name, values in self.scores.items()}
             variables |= {
-                f"eval_{name}": (("run", "eval", "mode"), values) for name, values in self.scores.items()
-            }
-            variables |= {
-                f"{n}_at_eval": (("run", "eval"), v)
-                for n, v in zip(Count._fields, self.counts_at_eval, strict=True)
+                f"{n}_at_eval": (("run", "eval"), v) for n, v in zip(Count._fields, self.counts_at_eval, strict=True)
             }
             variables["mode"] = (("mode",), np.array(self.program.kind.evaluation.modes, object))
         groups = {"agents": to_host(self.runs.state, self.size)}
         groups |= {f"snapshots/{number}": snapshot for number, snapshot in enumerate(self.snapshots)}
         if not self.complete:
-            groups["checkpoint"] = to_host(
-                (self.configs, self.runs._replace(state=None, records=None)), self.size
-            )
+            groups["checkpoint"] = to_host((self.configs, self.runs._replace(state=None, records=None)), self.size)
         timing = Timing(int(frames.sum()), **self.seconds)
         return encode(Header(self.complete, self.segments, width, list(variables), timing), variables, groups)
 
     def restore(self, file: BlockFile) -> None:
         kind, header = self.program.kind, file.header
-        self.segments, self.seconds = (
-            header.segments,
-            dict(zip(Timing._fields[1:], header.timing[1:], strict=True)),
-        )
-        configs, runs = from_host(
-            file.group("checkpoint"), (kind.config, kind.run._replace(state=None, records=None))
-        )
+        self.segments, self.seconds = (header.segments, dict(zip(Timing._fields[1:], header.timing[1:], strict=True)))
+        configs, runs = from_host(file.group("checkpoint"), (kind.config, kind.run._replace(state=None, records=None)))
         records = np.zeros((1, *kind.run.records.shape), np.float32)
         runs = runs._replace(state=from_host(file.group("agents"), kind.run.state), records=records)
         self.configs, self.runs = self._placed((configs, runs))
         if header.episodes:
             self.records = np.stack([file.variable(f"train_{name}") for name in self.metrics])
         self.scores = {
-            name.removeprefix("eval_"): file.variable(name)
-            for name in header.variables
-            if name.startswith("eval_")
+            name.removeprefix("eval_"): file.variable(name) for name in header.variables if name.startswith("eval_")
         }
         if self.scores:
             self.counts_at_eval = np.stack([file.variable(f"{name}_at_eval") for name in Count._fields])
-            self.snapshots = [
-                file.group(f"snapshots/{n}") for n in range(self.segments * self.protocol.snapshots)
-            ]
+            self.snapshots = [file.group(f"snapshots/{n}") for n in range(self.segments * self.protocol.snapshots)]

@@ -43,9 +43,7 @@ def _trial(runner: Runner, kind: Kind) -> tuple[float, float]:
     size, jobs, protocol = runner.sizes[kind], runner.request.kinds[kind], runner.protocol
     runs = min(size, _TRIAL_LANEFULS * kind.granule) if kind.on_cpu else size
     spread = jobs[:: math.ceil(len(jobs) / runs)]
-    block = Block(
-        sizing.program_for(kind, size), protocol, [Span(job, 0, runs // len(spread)) for job in spread]
-    )
+    block = Block(sizing.program_for(kind, size), protocol, [Span(job, 0, runs // len(spread)) for job in spread])
     block.begin(runner.request.jobs)
     training = evaluating = 0.0
     while not block.complete and training + evaluating < _TRIAL_SECONDS:
@@ -65,11 +63,7 @@ def _trial(runner: Runner, kind: Kind) -> tuple[float, float]:
 
 
 def estimate(runner: Runner) -> Estimate:
-    manifest, protocol, machine = (
-        joined(runner.folder, runner.request.manifest),
-        runner.protocol,
-        runner.machine,
-    )
+    manifest, protocol, machine = (joined(runner.folder, runner.request.manifest), runner.protocol, runner.machine)
     runner.prepare(manifest)
     left = runner.work_left(manifest)
     trials = {kind: _trial(runner, kind) for kind in left}
@@ -80,8 +74,7 @@ def estimate(runner: Runner) -> Estimate:
         blocks=blocks,
         block_size=max(runner.sizes.values(), default=0),
         compilations=len(left),
-        memory=workers
-        * max((sizing.device_bytes(kind, protocol, runner.sizes[kind]) for kind in left), default=0),
+        memory=workers * max((sizing.device_bytes(kind, protocol, runner.sizes[kind]) for kind in left), default=0),
         disk=sum(runs * sizing.stored_bytes(kind, protocol, trials[kind][1]) for kind, runs in left.items()),
         seconds=runner.setup_s + sum(runs * trials[kind][0] for kind, runs in left.items()) / workers,
         device=runner.request.manifest.setups[0]["device"],

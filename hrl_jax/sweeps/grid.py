@@ -51,9 +51,7 @@ def as_seeds(seeds: Any) -> np.ndarray:
     if numbers.ndim != 1 or len(numbers) == 0:
         raise InputError("seeds must be a count, or a flat list with at least one seed number")
     if numbers.dtype.kind not in "iu" or numbers.min() < 0 or numbers.max() >= INT32_MAX:
-        numbers = np.array(
-            [as_number("a seed", number, int, 0, INT32_MAX - 1) for number in numbers.tolist()]
-        )
+        numbers = np.array([as_number("a seed", number, int, 0, INT32_MAX - 1) for number in numbers.tolist()])
     distinct, counts = np.unique(numbers, return_counts=True)
     if len(distinct) < len(numbers):
         raise InputError(f"seed {distinct[counts.argmax()]} is listed twice; keep one")
@@ -144,9 +142,7 @@ class Grid:
             if key in axes:
                 raise InputError(f"{key} is both set and in the grid; keep one")
             role = self.fields[key][0]
-            self.parts[role] |= {
-                label: self._set(key, part, value) for label, part in self._takers(key).items()
-            }
+            self.parts[role] |= {label: self._set(key, part, value) for label, part in self._takers(key).items()}
 
         self.values = {key: self._values(key, values) for key, values in axes.items()}
         if (size := math.prod(map(len, self.values.values()))) > MAX_SETTINGS:
@@ -158,9 +154,7 @@ class Grid:
         learners = self.parts["learner"].values()
         if all(learner.depth == 1 for learner in learners):
             names = " and ".join(learner.label() for learner in learners)
-            raise InputError(
-                f"a framework says how subtasks are interrupted, and {names} has none; leave it out"
-            )
+            raise InputError(f"a framework says how subtasks are interrupted, and {names} has none; leave it out")
 
     def _takers(self, key: str) -> dict[str, Any]:
         role, name = self.fields[key]
@@ -188,10 +182,7 @@ class Grid:
 
     def base(self) -> dict[str, dict[str, Any]]:
         """What every later call on the same run folder must agree with."""
-        base = {
-            role: {label: describe(part) for label, part in parts.items()}
-            for role, parts in self.parts.items()
-        }
+        base = {role: {label: describe(part) for label, part in parts.items()} for role, parts in self.parts.items()}
         for role, name in (self.fields[key] for key in self.values if key not in _ROLES):
             for description in base[role].values():
                 description["settings"].pop(name, None)
@@ -206,9 +197,7 @@ class Grid:
             ignored += [key for key in keys if not _takes(role, part, self.fields[key][1])]
             identity = (role, labels.get(role), *(labels[key] for key in keys))
             if identity not in built:
-                changes = {
-                    self.fields[key][1]: self.values[key][labels[key]] for key in keys if key not in ignored
-                }
+                changes = {self.fields[key][1]: self.values[key][labels[key]] for key in keys if key not in ignored}
                 built[identity] = part.replace(**changes) if changes else part
             return built[identity]
 

@@ -76,11 +76,9 @@ class Planner:
         planned = collections.defaultdict(list)
         for span in itertools.chain.from_iterable(manifest.blocks.values()):
             planned[span.job].append(span)
-        missing = collections.defaultdict(list)
+        missing: dict[Kind, list[Span]] = collections.defaultdict(list)
         for job, kind in self.kind.items():
-            missing[kind] += _spans(
-                job, np.setdiff1d(self.seeds, from_ranges(planned[job]), assume_unique=True)
-            )
+            missing[kind] += _spans(job, np.setdiff1d(self.seeds, from_ranges(planned[job]), assume_unique=True))
         return {kind: spans for kind, spans in missing.items() if spans}
 
     def plan(self, manifest: Manifest, sizes: dict[Kind, int]) -> None:
@@ -97,7 +95,7 @@ class Planner:
             with self.folder.claim(name) as idle:
                 if idle and not header_of(self.folder, name):
                     del manifest.blocks[name]
-                    asked = {job: self.seeds if job in self.kind else [] for job, *_ in spans}
+                    asked = {job: self.seeds if job in self.kind else self.seeds[:0] for job, *_ in spans}
                     others = [
                         part
                         for span in spans

@@ -13,7 +13,6 @@ from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import seed_key
 from hrl_jax.envs.finite import FiniteModel, as_model
 from hrl_jax.envs.world import World
-from hrl_jax.hierarchy import as_mode
 from hrl_jax.storage.jobs import Job
 from hrl_jax.storage.manifest import Manifest, Protocol, Setting, as_ranges, current_setup
 from hrl_jax.sweeps.grid import MAX_RUNS, Grid
@@ -29,13 +28,6 @@ class Request(NamedTuple):
     jobs: dict[str, Job]
     seeds: np.ndarray
     kinds: dict[Kind, list[str]]  # the jobs that share each compilation
-
-
-def check_modes(job: Job, modes: Any) -> None:
-    for mode in map(as_mode, modes):
-        mode.masks(job.learner.depth)
-        if mode.guided and not job.learner.has_values:
-            raise InputError(f"{job.learner.label()} has no values to guide interrupts; use sme or me")
 
 
 def _model(world: World) -> FiniteModel:
@@ -70,14 +62,10 @@ def optimum(world: World) -> float | None:
 
 
 def kind_of(job: Job, record: dict[str, Any], devices: Any) -> Kind:
-    return Kind.of(
-        job.spaces, Evaluation(tuple(record["modes"]), record["eval_episodes"]), job.config, devices
-    )
+    return Kind.of(job.spaces, Evaluation(tuple(record["modes"]), record["eval_episodes"]), job.config, devices)
 
 
-def make_request(
-    grid: Grid, seeds: np.ndarray, protocol: Protocol, devices: Any, stored: Manifest | None
-) -> Request:
+def make_request(grid: Grid, seeds: np.ndarray, protocol: Protocol, devices: Any, stored: Manifest | None) -> Request:
     """A job that `stored` has is used again wherever it was evaluated under the mode that is needed."""
     points = grid.points()
     if len(points) * len(seeds) > MAX_RUNS:
@@ -88,7 +76,7 @@ def make_request(
     manifest.seeds, manifest.setups = as_ranges(np.sort(seeds)), [current_setup(devices)]
     deployments = [point.job.framework.deployment.name for point in points]
     modes = list(dict.fromkeys(["sme", "me", *protocol.modes, *deployments]))
-    known = collections.defaultdict(dict)
+    known: dict[str, dict[str, Any]] = collections.defaultdict(dict)
     for name, record in (stored.jobs if stored else {}).items():
         known[digest(record["training"])][name] = record
 
@@ -101,7 +89,8 @@ def make_request(
             record = {"training": job.description, "modes": modes if job.learner.depth > 1 else ["sme"]}
             record |= {"depth": job.learner.depth, "eval_episodes": None, "optimal_steps": None}
             target = getattr(job.framework.target, "mode", job.framework.target)
-            check_modes(job, [job.framework.behaviour, target, *record["modes"]])
+            for mode in (job.framework.behaviour, target, *record["modes"]):
+                job.learner.check_mode(mode)
             name = digest([job.description, record["modes"]])
             alike[name] = record
             new[kind_of(job, record, devices)].append(name)
@@ -109,7 +98,7 @@ def make_request(
         manifest.jobs[name] = alike[name]
         manifest.settings.append(Setting(labels, name, deployment, ignored))
 
-    for kind, names in new.items():
+    for kind in new:
         _ = kind.run  # a learner refuses spaces that it cannot take here, before anything compiles
     for names in new.values():
         episodes = sampled_episodes([jobs[name] for name in names], protocol)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import signal
+import sys
 import threading
 import time
 import warnings
@@ -30,7 +31,7 @@ _SAVING_SHARE = 0.02  # checkpoints come less often once they would take more of
 
 
 @contextlib.contextmanager
-def _stopping_on_signals(stop: threading.Event) -> Iterator[None]:
+def _stopping_on_signals(stop: threading.Event, folder: Folder) -> Iterator[None]:
     """Turns Ctrl-C and SIGTERM into a request to stop, and raises once that has been honoured."""
     received: list[int] = []
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
@@ -45,6 +46,8 @@ def _stopping_on_signals(stop: threading.Event) -> Iterator[None]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
+    if received and not folder.temporary:
+        print(f"Stopped. The work so far is saved in {folder.path}; repeat the call to go on.", file=sys.stderr)
     if received:
         raise KeyboardInterrupt if received[0] == signal.SIGINT else SystemExit(128 + received[0])
 
@@ -129,11 +132,8 @@ class Runner:
                 return manifest
             if not waiting:
                 self.bar.expect(sum(size_of(manifest.blocks[name]) for name in blocks))
-            with _stopping_on_signals(self.stop), ThreadPoolExecutor(self.machine.workers) as pool:
-                turns = [
-                    pool.submit(self._take, name, manifest.blocks[name], kind)
-                    for name, kind in blocks.items()
-                ]
+            with _stopping_on_signals(self.stop, self.folder), ThreadPoolExecutor(self.machine.workers) as pool:
+                turns = [pool.submit(self._take, name, manifest.blocks[name], kind) for name, kind in blocks.items()]
                 waiting = not all([turn.result() for turn in turns])  # noqa: C419  # every error must surface
                 self.stop.wait(_POLL_SECONDS * waiting)
 

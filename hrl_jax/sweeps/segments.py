@@ -25,7 +25,5 @@ def segment_table(block: Block, settings: list[Setting], seeds: np.ndarray) -> p
     tables = [pd.DataFrame({**runs, "mode": mode, **metrics}) for mode, metrics in by_mode.items()]
     table = pd.concat(tables or [pd.DataFrame(runs)])
     jobs = set(block.jobs)
-    labels = pd.DataFrame(
-        [{**setting.labels, "job": setting.job} for setting in settings if setting.job in jobs]
-    )
+    labels = pd.DataFrame([{**setting.labels, "job": setting.job} for setting in settings if setting.job in jobs])
     return labels.merge(table[table["seed"].isin(seeds)], on="job").drop(columns="job")

@@ -59,15 +59,9 @@ class Machine:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         if on_cpu:
             host = host if memory is None else as_bytes(memory)
-            workers = (
-                max(cores // len(devices), 1)
-                if threads is None
-                else as_number("threads", threads, int, 1, 1024)
-            )
+            workers = max(cores // len(devices), 1) if threads is None else as_number("threads", threads, int, 1, 1024)
             return cls(tuple(devices), workers, host // len(devices), host)
-        free = min(
-            stats["bytes_limit"] - stats["bytes_in_use"] for stats in (d.memory_stats() for d in devices)
-        )
+        free = min(stats["bytes_limit"] - stats["bytes_in_use"] for stats in (d.memory_stats() for d in devices))
         return cls(tuple(devices), 1, int(0.8 * free) if memory is None else as_bytes(memory), host)
 
 
@@ -98,17 +92,13 @@ def device_bytes(kind: Kind, protocol: Protocol, runs: int) -> int:
 
 
 def _refusal(what: str, needed: int, there: int, advice: str) -> InputError:
-    return InputError(
-        f"{what} needs {in_units(needed)} of memory and {in_units(there)} is available; {advice}"
-    )
+    return InputError(f"{what} needs {in_units(needed)} of memory and {in_units(there)} is available; {advice}")
 
 
 def check_fits(kind: Kind, protocol: Protocol, machine: Machine, episodes: int) -> None:
     """Refuses, without compiling, a request whose smallest block is too large."""
     if (needed := nbytes(kind.run) * kind.granule // len(machine.devices)) > machine.device_bytes:
-        raise _refusal(
-            "the smallest block", needed, machine.device_bytes, "use a smaller learner or environment"
-        )
+        raise _refusal("the smallest block", needed, machine.device_bytes, "use a smaller learner or environment")
     # A block's file is built in memory, beside the arrays that go into it.
     if (needed := 2 * stored_bytes(kind, protocol, episodes)) > machine.host_bytes:
         raise _refusal("what one seed records", needed, machine.host_bytes, "turn records or snapshots off")
@@ -126,18 +116,13 @@ def block_size(kind: Kind, protocol: Protocol, machine: Machine, runs: int, aske
     if asked is not None:
         size = min(asked, runs)
     else:
-        devices, on_device = (
-            len(machine.devices),
-            min(room // 3, _CPU_BLOCK_BYTES) if kind.on_cpu else room // 3,
-        )
+        devices, on_device = (len(machine.devices), min(room // 3, _CPU_BLOCK_BYTES) if kind.on_cpu else room // 3)
         size = max(devices * on_device // nbytes(kind.run) // kind.granule, 1) * kind.granule
         size = min(size, _CPU_BLOCK * devices) if kind.on_cpu else size
         stored = max(stored_bytes(kind, protocol, protocol.episodes or protocol.size / _SHORT_EPISODE), 1)
         host = machine.host_bytes // (3 * machine.workers)
         size = min(
-            size,
-            max(_HOST_BLOCK_BYTES // stored, kind.granule) if kind.on_cpu else size,
-            max(host // stored, 1),
+            size, max(_HOST_BLOCK_BYTES // stored, kind.granule) if kind.on_cpu else size, max(host // stored, 1)
         )
         size = balanced(runs, size, machine, kind.granule)
     while (needed := device_bytes(kind, protocol, size)) * min(
@@ -146,8 +131,6 @@ def block_size(kind: Kind, protocol: Protocol, machine: Machine, runs: int, aske
         if asked is not None or size <= kind.granule:
             at_once = min(machine.workers, math.ceil(runs / size))
             advice = "lower block_size" if size > kind.granule else "use fewer threads, or a smaller learner"
-            raise _refusal(
-                f"running {at_once} × {size:,} seeds", needed * at_once, machine.device_bytes, advice
-            )
+            raise _refusal(f"running {at_once} × {size:,} seeds", needed * at_once, machine.device_bytes, advice)
         size = max(size * room // needed // kind.granule, 1) * kind.granule
     return size

@@ -92,10 +92,7 @@ def sweep(
     )
     points, numbers = Grid(learner, env, framework, grid, settings), as_seeds(seeds)
     block_size = None if block_size is None else as_number("block_size", block_size, int, 1)
-    checkpoint_s, machine = (
-        as_number("checkpoint_s", checkpoint_s, float, 0),
-        Machine.of(devices, memory, threads),
-    )
+    checkpoint_s, machine = (as_number("checkpoint_s", checkpoint_s, float, 0), Machine.of(devices, memory, threads))
     if out is None and jax.process_count() > 1:
         raise InputError("several processes need out, a folder that all of them can reach")
     folder, started = Folder(out), time.perf_counter()
@@ -110,10 +107,7 @@ def sweep(
             return estimated
         whole = runner.run()
     runs = Runs(
-        folder,
-        dataclasses.replace(request.manifest, blocks=whole.blocks, setups=whole.setups),
-        numbers,
-        request.jobs,
+        folder, dataclasses.replace(request.manifest, blocks=whole.blocks, setups=whole.setups), numbers, request.jobs
     )
     if len(diverged := runs.diverged):
         first = ", ".join(f"{key}={value}" for key, value in diverged.astype(object).iloc[0].items())

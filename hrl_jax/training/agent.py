@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import lax
 
 from hrl_jax.core.random import seed_key, split
-from hrl_jax.envs.world import World
 from hrl_jax.hierarchy import Mode, Running
 from hrl_jax.learners.protocol import Context, Learner, Spaces
 from hrl_jax.training.episode import Episode, Keys, Player
@@ -36,18 +35,14 @@ class Agent:
     env: Any
     params: Any
     mode: Mode
-
-    @property
-    def spaces(self) -> Spaces:
-        return Spaces.of(World(self.env, self.params))
+    spaces: Spaces
 
     def _player(self) -> Player:
-        with jax.core.eval_context():
-            context = Context(self.spaces, False, self.mode.masks(self.learner.depth))
+        context = Context(self.spaces, False, self.mode.masks(self.learner.depth))
         return Player(self.learner, self.state, self.params, context)
 
     def init(self) -> Any:
-        return self.learner.init_memory(self._player().spaces)
+        return self.learner.init_memory(self.spaces)
 
     def __call__(self, memory: Any, observation: Any, key: jax.Array) -> tuple[Any, Any]:
         decision = self.learner.act(self.state, memory, observation, key, self._player().context)
@@ -57,9 +52,7 @@ class Agent:
         """Plays an episode for `frames` frames, or up to the time limit. It can be jitted and vmapped."""
         player, (begin_key, frames_key) = self._player(), split(seed_key(seed))
 
-        def frame(
-            carry: tuple[Episode, jax.Array], key: jax.Array
-        ) -> tuple[tuple[Episode, jax.Array], Rollout]:
+        def frame(carry: tuple[Episode, jax.Array], key: jax.Array) -> tuple[tuple[Episode, jax.Array], Rollout]:
             episode, valid = carry
             stepped, played = player.step(Keys(*split(key, 3)), episode)
             choices = stepped.memory.choices if isinstance(stepped.memory, Running) else ()

@@ -82,14 +82,8 @@ class Player:
         episode = self._reset(key, self.params, stepped.totals)
         return jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), episode, stepped)
 
-    def play(
-        self, keys: Keys, episode: Episode, next_params: Any
-    ) -> tuple[Episode, Transition, dict[str, jax.Array]]:
+    def play(self, keys: Keys, episode: Episode, next_params: Any) -> tuple[Episode, Transition, dict[str, jax.Array]]:
         """Plays a frame. Returns the episode to go on with, the transition, and the totals up to it."""
         stepped, transition = self.step(keys, episode)
         fresh = self._reset(keys.reset, next_params, stepped.totals)
-        return (
-            select(transition.terminated | transition.truncated, fresh, stepped),
-            transition,
-            stepped.totals,
-        )
+        return (select(transition.terminated | transition.truncated, fresh, stepped), transition, stepped.totals)

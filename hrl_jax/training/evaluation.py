@@ -81,9 +81,7 @@ def expected_scores(spaces: Spaces, evaluation: Evaluation, agents: Deployed) ->
         assert execution is not None
         ages.extend(execution.ages)
         model = spaces.env.model(params := agent.params(spaces))
-        limit = (
-            jnp.full(len(model.start), params.max_steps_in_episode) if model.limit is None else model.limit
-        )
+        limit = jnp.full(len(model.start), params.max_steps_in_episode) if model.limit is None else model.limit
         return model._replace(limit=limit, moves=None), execution._replace(ages=())
 
     model, executions = jax.vmap(tables, out_axes=-1)(agents)
@@ -129,6 +127,4 @@ def sampled_scores(spaces: Spaces, evaluation: Evaluation, agent: Deployed) -> S
     quotas = (evaluation.episodes + width - 1 - numbers) // width * agent.live
     first = (jnp.int32(0), _Lane(episodes, quotas, episodes.totals))
     _, lanes = lax.while_loop(lambda carry: carry[1].left.any(), frame, first)
-    return {
-        name: sums.reshape(modes, width).sum(1) / evaluation.episodes for name, sums in lanes.sums.items()
-    }
+    return {name: sums.reshape(modes, width).sum(1) / evaluation.episodes for name, sums in lanes.sums.items()}

@@ -53,9 +53,7 @@ def run_in_lanes(
         return lax.while_loop(has_vacancy, swap, pool._replace(lanes=advance(pool.lanes)))
 
     empty = jax.tree.map(lambda leaf: jnp.zeros((width, *leaf.shape[1:]), leaf.dtype), block)
-    lanes = lax.fori_loop(
-        0, width, lambda lane, lanes: _copy_row(block, take(queue, lane), lanes, lane), empty
-    )
+    lanes = lax.fori_loop(0, width, lambda lane, lanes: _copy_row(block, take(queue, lane), lanes, lane), empty)
     pool = _Pool(block, lanes, queue[:width], jnp.int32(width))
     pool = lax.while_loop(lambda pool: running(pool.lanes).any(), turn, pool)
     return lax.fori_loop(

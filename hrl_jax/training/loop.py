@@ -43,11 +43,11 @@ class Run(NamedTuple):
 
     state: Any  # the learner's
     episodes: Episode  # [num_envs, ...] in progress
-    count: Count
+    spent: Count
     updates: jax.Array
     diverged: jax.Array  # the frame count when a reward or loss was not finite, or -1
-    records: jax.Array  # [RECORDS + batch, metrics] finished episodes, with metrics sorted by name
-    recorded: jax.Array
+    records: Any  # [RECORDS + batch, metrics] finished episodes, with metrics sorted by name
+    recorded: Any
 
 
 class Streams(NamedTuple):
@@ -84,9 +84,7 @@ def _player(spaces: Spaces, config: Config, state: Any, count: Count, budget: Co
 def begin(spaces: Spaces, config: Config) -> Run:
     learner, zero = config.learner, jnp.int32(0)
     state_key, episode_key = split(Streams.of(config.seed).init)
-    state = jax.tree.map(
-        lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), learner.init(state_key, spaces)
-    )
+    state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), learner.init(state_key, spaces))
     player = _player(spaces, config, state, Count(zero, zero), UNLIMITED)
     episodes = _over(learner.num_envs, player.begin, jax.random.split(episode_key, learner.num_envs))
     records = jnp.zeros((RECORDS + learner.unroll * learner.num_envs, len(episodes.totals)), jnp.float32)
@@ -94,7 +92,7 @@ def begin(spaces: Spaces, config: Config) -> Run:
 
 
 def running(run: Run, pause: Count) -> jax.Array:
-    return run.count.below(pause) & (run.recorded < RECORDS) & (run.diverged < 0)
+    return run.spent.below(pause) & (run.recorded < RECORDS) & (run.diverged < 0)
 
 
 def _record(run: Run, ended: jax.Array, totals: dict[str, jax.Array]) -> tuple[jax.Array, jax.Array]:
@@ -113,40 +111,32 @@ def iterate(spaces: Spaces, config: Config, run: Run, pause: Count, budget: Coun
     """
     learner, streams, active = config.learner, Streams.of(config.seed), running(run, pause)
     envs = jnp.arange(learner.num_envs, dtype=jnp.int32)
-    player = _player(spaces, config, run.state, run.count, budget)
+    player = _player(spaces, config, run.state, run.spent, budget)
 
-    def frame(
-        carry: tuple[Episode, Count], time: Any
-    ) -> tuple[tuple[Episode, Count], tuple[Transition, Any]]:
+    def frame(carry: tuple[Episode, Count], time: Any) -> tuple[tuple[Episode, Count], tuple[Transition, Any]]:
         episodes, count = carry
         next_params = episode_params(spaces.env, streams.env, config.params, count.episodes + 1)
 
         def play(env: jax.Array, episode: Episode) -> tuple[Episode, Transition, Any]:
             number = (run.updates * learner.unroll + time) * learner.num_envs + env
-            keys = Keys(
-                *(jax.random.fold_in(key, number) for key in (streams.act, streams.step, streams.reset))
-            )
+            keys = Keys(*(jax.random.fold_in(key, number) for key in (streams.act, streams.step, streams.reset)))
             return player.play(keys, episode, next_params)
 
         played, transitions, totals = _over(learner.num_envs, play, envs, episodes)
         ended = (transitions.terminated | transitions.truncated).astype(jnp.int32)
         valid = active & Count(count.frames + envs, count.episodes + jnp.cumsum(ended) - ended).below(budget)
-        count = Count(
-            count.frames + valid.sum(dtype=jnp.int32), count.episodes + (valid * ended).sum(dtype=jnp.int32)
-        )
+        count = Count(count.frames + valid.sum(dtype=jnp.int32), count.episodes + (valid * ended).sum(dtype=jnp.int32))
         episodes = _over(learner.num_envs, select, valid, played, episodes)
         return (episodes, count), (transitions._replace(valid=valid), totals)
 
     if learner.unroll > 1:
         times = jnp.arange(learner.unroll, dtype=jnp.int32)
-        (episodes, count), (batch, totals) = lax.scan(frame, (run.episodes, run.count), times)
+        (episodes, count), (batch, totals) = lax.scan(frame, (run.episodes, run.spent), times)
     else:
-        (episodes, count), outputs = frame((run.episodes, run.count), 0)
+        (episodes, count), outputs = frame((run.episodes, run.spent), 0)
         batch, totals = jax.tree.map(lambda leaf: leaf[None], outputs)
 
-    state, loss = learner.update(
-        run.state, batch, jax.random.fold_in(streams.update, run.updates), player.context
-    )
+    state, loss = learner.update(run.state, batch, jax.random.fold_in(streams.update, run.updates), player.context)
     if not learner.ignores_invalid:
         state = select(active, state, run.state)
     healthy = jnp.isfinite(loss) & jnp.all(jnp.isfinite(batch.reward) | ~batch.valid)

@@ -95,9 +95,7 @@ def advance(kind: Kind, runs: Run, configs: Config, pause: Count, budget: Count,
 
     def stride_on(lanes: tuple[Any, ...]) -> tuple[Any, ...]:
         runs, configs, pause, budget = lanes
-        return lax.fori_loop(0, stride, lambda _, runs: iterate(configs, runs, pause, budget), runs), *lanes[
-            1:
-        ]
+        return lax.fori_loop(0, stride, lambda _, runs: iterate(configs, runs, pause, budget), runs), *lanes[1:]
 
     def running(lanes: tuple[Any, ...]) -> jax.Array:
         return loop.running(lanes[0], lanes[2])
@@ -121,9 +119,7 @@ def evaluate(kind: Kind, agents: Deployed) -> Scores:
         # A CPU plays one agent's episodes side by side, so that no agent waits for a slower one.
         one = functools.partial(sampled_scores, kind.spaces, kind.evaluation)
         score, together = (jax.jit(one), ()) if kind.on_cpu else (jax.jit(jax.vmap(one)), (rows,))
-    batches = jax.tree.map(
-        lambda leaf: leaf.reshape(rows // math.prod(together), *together, *leaf.shape[1:]), agents
-    )
+    batches = jax.tree.map(lambda leaf: leaf.reshape(rows // math.prod(together), *together, *leaf.shape[1:]), agents)
     probe = (score, jax.eval_shape(lambda: take(batches, 0)))
     scores = _kernel(kind, lambda _, batches: lax.map(score, batches), None, batches, probe)
     return {name: score.reshape(rows, -1) for name, score in scores.items()}
@@ -155,9 +151,7 @@ class Program:
             functools.partial(function, self.kind), mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False
         )
         donated = (0,) if function is advance else ()
-        return jax.jit(
-            mapped, in_shardings=self.sharding, out_shardings=self.sharding, donate_argnums=donated
-        )
+        return jax.jit(mapped, in_shardings=self.sharding, out_shardings=self.sharding, donate_argnums=donated)
 
     def compiled(self, function: Callable[..., Any]) -> Any:
         if function not in self._compiled:
@@ -168,12 +162,7 @@ class Program:
     def memory(self, function: Callable[..., Any]) -> int:
         """The bytes that a call needs on each device."""
         use = self.compiled(function).memory_analysis()
-        return (
-            use.argument_size_in_bytes
-            + use.output_size_in_bytes
-            + use.temp_size_in_bytes
-            - use.alias_size_in_bytes
-        )
+        return use.argument_size_in_bytes + use.output_size_in_bytes + use.temp_size_in_bytes - use.alias_size_in_bytes
 
     def put(self, tree: Any) -> Any:
         return jax.device_put(tree, self.sharding)

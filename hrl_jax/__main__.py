@@ -1,0 +1,3 @@
+from hrl_jax.cli import main
+
+main()

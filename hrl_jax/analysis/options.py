@@ -1,0 +1,141 @@
+"""Option diagnostics: where options end, what they do, and how much they are used."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from hrl_jax.analysis import agents
+from hrl_jax.analysis.figures import colours, finish, panels, plain
+from hrl_jax.analysis.maps import draw_arrows, draw_map, layout_of, panel_size
+from hrl_jax.analysis.plots import row_names
+from hrl_jax.analysis.results import Results
+from hrl_jax.analysis.summaries import counts, table
+from hrl_jax.core.errors import InputError
+from hrl_jax.exact import Execution
+from hrl_jax.hierarchy import Mode
+from hrl_jax.storage.manifest import Setting
+from hrl_jax.training.agent import Agent
+
+_MOST_DRAWN = 32
+
+
+def _options(agent: Agent) -> Execution:
+    """A two-level tabular agent's tables, as [S, options, ...] for options that have just been called."""
+    execution = agent.learner.execution(agent.state, agent.spaces)
+    if execution is None or agent.learner.depth != 2:
+        raise InputError(
+            f"this picture needs a tabular learner with one level of options, and not {agent.learner.label()}"
+        )
+    fresh = slice(None, None, (*execution.ages, 1)[0])
+    policies, terminations = jax.tree.map(lambda table: np.asarray(table)[:, fresh], execution[:2])
+    if (count := policies[0].shape[1]) > _MOST_DRAWN:
+        raise InputError(f"{count} options are too many to draw; the limit is {_MOST_DRAWN}")
+    return Execution(policies, terminations)
+
+
+def termination_maps(snapshots: Mapping[str, Agent]) -> Figure:
+    """A row of heat maps for each named snapshot of one agent."""
+    tables = {name: _options(agent).terminations[0][..., 0] for name, agent in snapshots.items()}
+    env, count = next(iter(snapshots.values())).env, next(iter(tables.values())).shape[1]
+    figure, axes = panels(len(tables) * count, panel_size(layout_of(env), 2.0), count)
+    # Terminations often stay near 1/2, where a scale from 0 to 1 would show nothing.
+    reach = max(float(np.abs(np.array(list(tables.values())) - 0.5).max()), 0.01)
+    for row, (name, beta) in enumerate(tables.items()):
+        axes[row * count].set_ylabel(name, fontsize="small")
+        for option in range(count):
+            panel, goal = axes[row * count + option], int(snapshots[name].params.goal)
+            image = draw_map(
+                panel, env, beta[:, option], goal=goal, palette="RdBu_r", vmin=0.5 - reach, vmax=0.5 + reach
+            )
+            panel.set_title(f"Option {option}" * (row == 0), fontsize="medium")
+    figure.set_figwidth(figure.get_figwidth() + 1)
+    figure.colorbar(image, ax=axes, label="Termination probability β", shrink=0.9, aspect=12 * len(tables))
+    return figure
+
+
+def policy_arrows(agent: Agent) -> Figure:
+    (calls, actions), layout = _options(agent).policies, layout_of(agent.env)
+    chosen, likeliest = calls[..., 0].argmax(1), actions.argmax(-1)
+    palette = colours(calls.shape[1])
+    figure, axes = panels(len(palette) + 1, panel_size(layout, 2.6), 5)
+    for option, panel in enumerate(axes):
+        draw_map(panel, agent.env, goal=int(agent.params.goal))
+        if option < len(palette):
+            draw_arrows(panel, layout, likeliest[:, option], palette[option])
+        else:
+            draw_arrows(panel, layout, likeliest[np.arange(len(chosen)), chosen], [palette[c] for c in chosen])
+        panel.set_title(f"Option {option}" if option < len(palette) else "The root's choice", fontsize="medium")
+    return figure
+
+
+def _played(results: Results, setting: Setting, mode: Any, seeds: int, episodes: int, objects: Any) -> list[np.ndarray]:
+    """For each of the first seeds, the running option in each frame of some episodes, and −1 after their ends."""
+    job = agents.job_of(results, setting, *objects)
+    mode = job.learner.check_mode(setting.deployment if mode is None else mode)
+    chosen = results.seeds[results.finished(setting) & np.isnan(results.diverged_at(setting))][:seeds]
+    if len(chosen) == 0:
+        return []
+    states, params = agents.deployed(results, setting, job, chosen)
+    frames = min(int(job.world.params.max_steps_in_episode), 1000)
+    return list(np.asarray(_running_options(job.spaces, mode, episodes, frames, job.config.learner, states, params)))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def _running_options(
+    spaces: Any, mode: Mode, episodes: int, frames: int, learner: Any, states: Any, params: Any
+) -> jax.Array:
+    def play(agent: tuple[Any, Any]) -> jax.Array:
+        rollouts = jax.vmap(
+            lambda seed: Agent(learner, agent[0], spaces.env, agent[1], mode, spaces).rollout(seed, frames)
+        )(jnp.arange(episodes))
+        return jnp.where(rollouts.valid, rollouts.subtask, -1)
+
+    return jax.lax.map(play, (states, params))
+
+
+def usage(results: Results, mode: Any, seeds: int, episodes: int, objects: Any) -> pd.DataFrame:
+    settings = [setting for setting in results.settings if results.record(setting)["depth"] > 1]
+    if not settings:
+        raise InputError("these learners are flat, and have no options")
+
+    def of_seed(options: np.ndarray) -> pd.Series:
+        frames = (options >= 0).sum()
+        switches = ((options[:, 1:] != options[:, :-1]) & (options[:, 1:] >= 0)).sum()
+        # An option's number means nothing across seeds, so options are ranked by their use.
+        shares = -np.sort(-np.unique(options[options >= 0], return_counts=True)[1]) / frames
+        ranked = {f"usage_{rank}": share for rank, share in enumerate(shares[:8], 1)}
+        return pd.Series({"duration": frames / (switches + len(options)), "switch_rate": switches / frames} | ranked)
+
+    def row(setting: Setting) -> dict[str, Any]:
+        by_seed = pd.DataFrame(map(of_seed, _played(results, setting, mode, seeds, episodes, objects)))
+        means = {"duration": np.nan, "switch_rate": np.nan} | by_seed.fillna(0).mean().to_dict()
+        return means | counts(len(by_seed), (results, setting))
+
+    frame = table(row, settings, results.index(settings))
+    ranks = sorted(frame.filter(like="usage_").columns)
+    return frame.fillna(dict.fromkeys(ranks, 0))[
+        ["duration", "switch_rate", *ranks, *frame.filter(["seeds", "diverged", "pending"])]
+    ]
+
+
+def usage_bars(frame: pd.DataFrame) -> Figure:
+    names = list(map(plain, row_names(frame.index)))
+    figure, axes = panels(3, (3.6, 1.4 + 0.3 * len(frame)), sharey=True)
+    shares, left = frame.filter(like="usage_"), np.zeros(len(frame))
+    for column, colour in zip(shares, colours(shares.shape[1]), strict=True):
+        axes[0].barh(names, shares[column], left=left, color=colour)
+        left += shares[column].to_numpy()
+    axes[1].barh(names, frame["duration"], color="0.45")
+    axes[2].barh(names, frame["switch_rate"], color="0.45")
+    labels = ("Share of frames, most used option first", "Frames in a row with one option", "Switches per frame")
+    for panel, label in zip(axes, labels, strict=True):
+        finish(panel, label, "")
+        panel.tick_params(labelleft=panel is axes[0])
+    axes[0].invert_yaxis()
+    return figure

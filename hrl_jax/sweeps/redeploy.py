@@ -1,0 +1,134 @@
+"""`hrl.evaluate`: stored agents, deployed again."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Literal
+
+import numpy as np
+
+from hrl_jax.analysis import agents
+from hrl_jax.analysis.runs import Runs, load
+from hrl_jax.core.errors import InputError
+from hrl_jax.envs.registry import as_world
+from hrl_jax.storage.blocks import from_host
+from hrl_jax.storage.folder import Folder
+from hrl_jax.storage.jobs import Job, restore_learner
+from hrl_jax.storage.manifest import Span, as_mode_names, as_ranges, block_name, current_setup, from_ranges
+from hrl_jax.sweeps import sizing
+from hrl_jax.sweeps.block import Block
+from hrl_jax.sweeps.clock import Clock
+from hrl_jax.sweeps.request import kind_of, optimum, sampled_episodes
+from hrl_jax.training.loop import Count
+
+
+def _moved(runs: Runs, name: str, learner: Any, env: Any) -> Job:
+    """A stored job in the environment that it is to be deployed in."""
+    setting = next(setting for setting in runs.manifest.settings if setting.job == name)
+    if env is None or isinstance(env, Mapping):
+        job = agents.job_of(runs, setting, learner)
+        return dataclasses.replace(job, world=job.world.replace(**env)) if env else job
+    known = runs.jobs[name].learner if name in runs.jobs else None
+    return Job(restore_learner(runs.record(setting)["training"]["learner"], learner or known), as_world(env))
+
+
+def evaluate(
+    runs: Runs | str | os.PathLike[str],
+    *,
+    mode: Any = None,
+    env: Any = None,
+    eval_episodes: int | None = None,
+    evaluation: Literal["auto", "exact", "sampled"] | None = None,
+    learner: Any = None,
+    out: str | os.PathLike[str] | None = None,
+) -> Runs:
+    """Evaluates the final agents again, and returns `Runs` with that one evaluation.
+
+    With nothing changed, it repeats the sweep's last evaluation.
+
+    Args:
+        mode: becomes every setting's deployment mode. SME, ME and the sweep's modes are evaluated too.
+        env: another environment with the same spaces, or a dictionary of changes to each run's own.
+        eval_episodes, evaluation: as in `sweep`; the sweep's own by default.
+        learner: the learner, if a folder cannot rebuild it.
+        out: a new folder to keep the results in.
+    """
+    runs = runs if isinstance(runs, Runs) else load(runs)
+    old, machine, folder = runs.protocol, sizing.Machine.of(), Folder(out)
+    if folder.manifest.exists():
+        raise InputError(f"{folder.path} already holds results; choose another out")
+    protocol = old.replace(
+        evals=1,
+        eval_episodes=old.eval_episodes if eval_episodes is None else eval_episodes,
+        evaluation=evaluation or old.evaluation,
+        records=False,
+        snapshots=False,
+    )
+    extra = () if mode is None else as_mode_names([mode])
+    jobs = {name: _moved(runs, name, learner, env) for name in dict.fromkeys(s.job for s in runs.manifest.settings)}
+    records, kinds = {}, {}
+    planned: dict[Any, list[Span]] = {}
+    for name, job in jobs.items():
+        record = runs.manifest.jobs[name]
+        modes = list(dict.fromkeys([*record["modes"], *extra * (record["depth"] > 1)]))
+        for each in modes:
+            job.learner.check_mode(each)
+        unchanged = old.evals and env is None and eval_episodes is None and evaluation is None
+        records[name] = record | {
+            "training": record["training"] | {"env": job.description["env"]},
+            "modes": modes,
+            "eval_episodes": record["eval_episodes"] if unchanged else sampled_episodes([job], protocol),
+            "optimal_steps": optimum(job.world),
+        }
+        kinds[name] = kind_of(job, records[name], machine.devices)
+        for block, positions, _ in runs.reader.locate(name, runs.seeds):
+            if runs.reader.headers[block].complete:
+                from_host(agents.stored_states(runs, name, runs.seeds[positions[:1]]), kinds[name].run.state)
+                spans = [Span(name, *pair) for pair in as_ranges(np.sort(runs.seeds[positions]))]
+                planned.setdefault((block, kinds[name]), []).extend(spans)
+    if not planned:
+        raise InputError("no run has finished yet; repeat the sweep first")
+    clock, blocks = Clock(), {block_name(spans): spans for spans in planned.values()}
+    sizes: dict[Any, int] = {}
+    for (_, kind), spans in planned.items():
+        sizes[kind] = max(sizes.get(kind, 0), len(from_ranges(spans)))
+
+    def redeploy(name: str) -> None:
+        spans, kind = blocks[name], kinds[blocks[name][0].job]
+        block = Block(sizing.program_for(kind, sizes[kind]), protocol, spans)
+        states = [agents.stored_states(runs, span.job, from_ranges([span])) for span in spans]
+        frames, episodes, diverged = (
+            np.concatenate(
+                [runs.reader.read(variable, span.job, from_ranges([span]), dtype=float) for span in spans]
+            ).astype(np.int32)
+            for variable in (*Count._fields, "diverged")
+        )
+        with clock.charge(block.seconds, "eval_s"):
+            block.begin(jobs)
+            state = from_host(
+                {leaf: np.concatenate([part[leaf] for part in states]) for leaf in states[0]}, kind.run.state
+            )
+            block.adopt(state=state, spent=Count(frames, episodes), diverged=diverged)
+            block.end_segment(number=old.segments - 1)
+        folder.write(folder.block(name), block.encode())
+
+    settings = [s._replace(deployment=extra[0]) if extra else s for s in runs.manifest.settings]
+    manifest = dataclasses.replace(
+        runs.manifest,
+        protocol=protocol,
+        base=runs.manifest.base | {"source": {"": "hrl.evaluate"}},
+        seeds=as_ranges(np.sort(runs.seeds)),
+        settings=settings,
+        jobs=records,
+        blocks=blocks,
+        setups=[current_setup(machine.devices)],
+    )
+    folder.create()
+    with folder.claim("manifest", wait=True):
+        if folder.manifest.exists():
+            raise InputError(f"{folder.path} already holds results; choose another out")
+        with ThreadPoolExecutor(machine.workers) as pool:
+            list(pool.map(redeploy, blocks))
+        folder.write(folder.manifest, manifest.encode())
+    return Runs(folder, manifest, runs.seeds, jobs)
