@@ -1,5 +1,6 @@
 """Taking trained agents out of a run folder."""
 
+import functools
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from hrl_jax.core.settings import as_number
 from hrl_jax.storage.blocks import from_host, open_block
 from hrl_jax.storage.jobs import Job, restore_job
 from hrl_jax.storage.manifest import Setting
+from hrl_jax.training import loop
 from hrl_jax.training.agent import Agent
 from hrl_jax.training.evaluation import Deployed
 
@@ -22,7 +24,7 @@ def job_of(results: Results, setting: Setting, learner: Any = None, env: Any = N
 
 
 def state_shapes(job: Job) -> Any:
-    return jax.eval_shape(lambda: job.config.learner.init(jax.random.key(0), job.spaces))
+    return jax.eval_shape(functools.partial(loop.begin, job.spaces), job.config).state
 
 
 def stored_states(results: Results, job: str, seeds: np.ndarray, group: str = "agents") -> dict[str, np.ndarray]:

@@ -56,7 +56,8 @@ class Bootstrap(NamedTuple):
                 n_resamples=self.resamples,
                 batch=max(_BATCH_VALUES // sum(map(len, arrays)), 1),
                 paired=paired,
-                confidence_level=self.widened(arrays[:1] if paired else arrays),
+                # Pairs are one sample, and the median of tasks' means rests on one task's.
+                confidence_level=self.widened([min(arrays, key=len)] if paired or statistic is median else arrays),
                 method="percentile",
                 rng=self.seed,
             )

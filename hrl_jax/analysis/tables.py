@@ -27,7 +27,7 @@ def cell(value: Any) -> str:
         return " ".join(str(value).split())
     if math.isnan(value):
         return "n/a"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return f"{value:,.0f}" if abs(float(value)) >= 1000 else f"{value:.4g}"
 
 
 def as_text(table: pd.DataFrame) -> tuple[list[str], list[list[str]], int]:

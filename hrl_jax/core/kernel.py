@@ -7,12 +7,11 @@ that touch under a kilobyte. The attribute that it marks those with works on lar
 
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax.experimental.scheduling_groups import xla_metadata_call
-
-Carry = TypeVar("Carry")
+from jax.extend.core import jaxpr_as_fun
 
 # Operations that need XLA's runtime or its libraries, which one kernel cannot call.
 _NEEDS_RUNTIME = re.compile(
@@ -24,15 +23,20 @@ _NEEDS_RUNTIME = re.compile(
 COMPILER_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_prefer_vector_width": 512}
 
 
-def fits_one_kernel(function: Callable[..., Any], *arguments: Any) -> bool:
-    lowered = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cpu",))
-    return not _NEEDS_RUNTIME.search(lowered.as_text())
+def fits_one_kernel(traced: Any) -> bool:
+    return not _NEEDS_RUNTIME.search(traced.lower(lowering_platforms=("cpu",)).as_text())
 
 
-def as_one_kernel(loop: Callable[[Carry, Any], Carry], carry: Carry, constants: Any) -> Carry:
-    """`loop(carry, constants)`, which must close over no traced value, as one kernel."""
-    # XLA aborts on a kernel with an unused parameter. Returning every one, behind a barrier, uses them all.
-    call = xla_metadata_call(
-        lambda carry, constants: (loop(carry, constants), constants), xla_cpu_small_call="true", inlineable="false"
-    )
+def as_one_kernel(loop: Callable[[Any, Any], Any], carry: Any, constants: Any) -> Any:
+    """`loop(carry, constants)`, as one kernel if it can be. It must use all of `carry`, and no other tracer."""
+    traced = jax.jit(loop).trace(carry, constants)
+
+    def replay(carry: Any, constants: Any) -> tuple[Any, Any]:
+        outputs = jaxpr_as_fun(traced.jaxpr)(*jax.tree.leaves((carry, constants)))
+        return jax.tree.unflatten(jax.tree.structure(traced.out_info), outputs), constants
+
+    if not fits_one_kernel(traced):
+        return replay(carry, constants)[0]
+    # XLA aborts on a kernel with an unused parameter. Returning the constants, behind a barrier, uses them.
+    call = xla_metadata_call(replay, xla_cpu_small_call="true", inlineable="false")
     return jax.lax.optimization_barrier(call(carry, constants))[0]

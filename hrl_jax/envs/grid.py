@@ -98,7 +98,8 @@ class Grid(Settings, environment.Environment):
         moves = [jnp.where(action == d, 1 - params.slip, params.slip / 3) for d in range(len(DIRECTIONS))]
         if self.layout.jump is None:
             return moves
-        pairs = list(zip(moves, read(self.layout.jump, cell), strict=True))
+        chances = self.layout.jump.astype(jnp.result_type(float))  # the solver works in float64
+        pairs = list(zip(moves, read(chances, cell), strict=True))
         return [move * (1 - jump) for move, jump in pairs] + [move * jump for move, jump in pairs]
 
     def _goal(self, params: GridParams) -> jax.Array:

@@ -75,9 +75,8 @@ class TreeQ(Learner):
     # A `TaskTree`, or the distances of `exact.subgoal_tree`; `exact.default_tree` if left out.
     tree: TaskTree | tuple[int, ...] | None = setting(None, convert=_as_tree)
     discount: float = setting(0.99, low=0, high=1)
-    epsilon: float = setting(0.3, low=0, high=1)
-    rate_decay: float = setting(0.7, low=0, high=1)  # the n-th visit of a state and action has the rate n^-decay
-    least_rate: float = setting(0.0, low=0, high=1)
+    epsilon: float = setting(0.2, low=0, high=1)
+    rate_decay: float = setting(0.6, low=0, high=1)  # the n-th visit of a state and action has the rate n^-decay
 
     @property
     def depth(self) -> int:  # type: ignore[override]
@@ -124,7 +123,7 @@ class TreeQ(Learner):
         there, choices, ahead = _in_state((tree, state.choices, state.action_values), frame.next_observation)
         policies, root_ends = _policies(there, choices), 1 - self.discount * ~frame.terminated
         visits = read(state.visits, frame.observation, frame.action) + frame.valid
-        rate = jnp.maximum(jnp.maximum(visits, 1) ** -self.rate_decay, self.least_rate)
+        rate = jnp.maximum(visits, 1) ** -self.rate_decay
         taken = frame.valid & (jnp.arange(tree.shape[-1]) == frame.action)
 
         new = {}

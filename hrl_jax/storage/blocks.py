@@ -75,7 +75,7 @@ def from_host(arrays: Mapping[str, np.ndarray], like: Any) -> Any:
     """The tree that `to_host` gave these for. `like` has the shapes and types of one row."""
 
     def restored(name: str, leaf: Any) -> Any:
-        array = arrays.get(name)
+        array: Any = arrays.get(name)
         if array is not None and _is_key(leaf):
             return jax.random.wrap_key_data(array, dtype=leaf.dtype)
         if array is None or array.shape[1:] != leaf.shape:
@@ -83,7 +83,7 @@ def from_host(arrays: Mapping[str, np.ndarray], like: Any) -> Any:
             raise InputError(f"the stored agents do not fit: {name} needs shape {leaf.shape}, and they have {found}")
         return array.view(leaf.dtype) if leaf.dtype.kind == "V" else array.astype(leaf.dtype, copy=False)
 
-    return jax.tree.structure(like).unflatten([restored(*item) for item in _named(like).items()])
+    return jax.tree.unflatten(jax.tree.structure(like), [restored(*item) for item in _named(like).items()])
 
 
 def encode(header: Header, variables: Variables, groups: Mapping[str, Mapping[str, np.ndarray]]) -> memoryview:
@@ -121,7 +121,8 @@ class BlockFile:
 @contextlib.contextmanager
 def open_block(path: Path) -> Iterator[BlockFile]:
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        # Given a path, HDF5 would lock the file, and clash with xarray having it open.
+        with path.open("rb") as stream, h5py.File(stream, "r") as file:
             yield BlockFile(file)
     except (OSError, KeyError, RuntimeError, json.JSONDecodeError) as error:
         # An error number means that the system failed, and not the file's contents.

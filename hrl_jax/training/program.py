@@ -12,8 +12,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from hrl_jax.core.kernel import COMPILER_OPTIONS, as_one_kernel, fits_one_kernel
-from hrl_jax.core.tables import take
+from hrl_jax.core.kernel import COMPILER_OPTIONS, as_one_kernel
 from hrl_jax.learners.protocol import Spaces
 from hrl_jax.training import loop
 from hrl_jax.training.evaluation import Deployed, Evaluation, Scores, expected_scores, sampled_scores
@@ -23,6 +22,7 @@ from hrl_jax.training.loop import Config, Count, Run
 _CPU_LANES = 32
 _LANE_BYTES = 2**27  # the most that all lanes may hold, for runs too large to have the full number
 _FRAMES_PER_CHECK = 16  # between looks at which lanes are done
+_NO_EVALUATION = Evaluation((), None)
 
 
 def nbytes(tree: Any) -> int:
@@ -77,10 +77,8 @@ def _run_shapes(kind: Kind) -> Run:
     return jax.eval_shape(functools.partial(loop.begin, kind.spaces), kind.config)
 
 
-def _kernel(kind: Kind, function: Callable[[Any, Any], Any], carry: Any, constants: Any, probe: Any) -> Any:
-    if kind.on_cpu and fits_one_kernel(*probe):
-        return as_one_kernel(function, carry, constants)
-    return function(carry, constants)
+def _kernel(kind: Kind, function: Callable[[Any, Any], Any], carry: Any, constants: Any) -> Any:
+    return as_one_kernel(function, carry, constants) if kind.on_cpu else function(carry, constants)
 
 
 def begin(kind: Kind, configs: Config) -> Run:
@@ -91,7 +89,7 @@ def advance(kind: Kind, runs: Run, configs: Config, pause: Count, budget: Count,
     """Trains each run until its pause. `queue` orders a device's rows, those with work to do first."""
     stride = max(_FRAMES_PER_CHECK // configs.learner.unroll, 1)
     width = kind.lanes if kind.on_cpu else len(queue)
-    iterate = jax.jit(jax.vmap(functools.partial(loop.iterate, kind.spaces)))
+    iterate = jax.vmap(functools.partial(loop.iterate, kind.spaces))
 
     def stride_on(lanes: tuple[Any, ...]) -> tuple[Any, ...]:
         runs, configs, pause, budget = lanes
@@ -105,23 +103,21 @@ def advance(kind: Kind, runs: Run, configs: Config, pause: Count, budget: Count,
         block = (runs, *settings)
         return run_in_lanes(stride_on, running, block, queue, running(block).sum(dtype=jnp.int32), width)[0]
 
-    probe = (iterate, *shapes(jax.eval_shape(lambda: take((configs, runs, pause, budget), 0)), width))
-    return _kernel(kind, train, runs, (queue, configs, pause, budget), probe)
+    return _kernel(kind, train, runs, (queue, configs, pause, budget))
 
 
 def evaluate(kind: Kind, agents: Deployed) -> Scores:
     """[rows, modes] of each metric."""
     rows = len(agents.live)
     if kind.evaluation.episodes is None:
-        score = jax.jit(functools.partial(expected_scores, kind.spaces, kind.evaluation))
+        score: Callable[..., Scores] = functools.partial(expected_scores, kind.spaces, kind.evaluation)
         together: tuple[int, ...] = (kind.lanes if kind.on_cpu else rows,)
     else:
         # A CPU plays one agent's episodes side by side, so that no agent waits for a slower one.
         one = functools.partial(sampled_scores, kind.spaces, kind.evaluation)
-        score, together = (jax.jit(one), ()) if kind.on_cpu else (jax.jit(jax.vmap(one)), (rows,))
+        score, together = (one, ()) if kind.on_cpu else (jax.vmap(one), (rows,))
     batches = jax.tree.map(lambda leaf: leaf.reshape(rows // math.prod(together), *together, *leaf.shape[1:]), agents)
-    probe = (score, jax.eval_shape(lambda: take(batches, 0)))
-    scores = _kernel(kind, lambda _, batches: lax.map(score, batches), None, batches, probe)
+    scores = _kernel(kind, lambda _, batches: lax.map(score, batches), None, batches)
     return {name: score.reshape(rows, -1) for name, score in scores.items()}
 
 
@@ -154,6 +150,9 @@ class Program:
         return jax.jit(mapped, in_shardings=self.sharding, out_shardings=self.sharding, donate_argnums=donated)
 
     def compiled(self, function: Callable[..., Any]) -> Any:
+        if function is not evaluate and self.kind.evaluation != _NO_EVALUATION:
+            # Training is compiled once, however its agents are evaluated.
+            return program(dataclasses.replace(self.kind, evaluation=_NO_EVALUATION), self.rows).compiled(function)
         if function not in self._compiled:
             lowered = self.jitted(function).lower(*self.arguments(function))
             self._compiled[function] = lowered.compile(COMPILER_OPTIONS if self.kind.on_cpu else None)
@@ -171,5 +170,5 @@ class Program:
         return jax.block_until_ready(self.compiled(function)(*self.put(arguments)))
 
 
-program = functools.lru_cache(maxsize=64)(Program)
+program: Any = functools.lru_cache(maxsize=128)(Program)
 """The same `Program` for the same kind and size, so that a repeated sweep compiles nothing."""

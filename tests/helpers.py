@@ -1,0 +1,141 @@
+"""Tiny environments and learners with known answers, and ways to compare runs."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import ClassVar
+
+import h5py
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from gymnax.environments import environment, spaces
+
+import hrl_jax as hrl
+from hrl_jax.envs.registry import as_world
+from hrl_jax.learners import LEARNERS, Context, Decision, Spaces, Transition
+
+ROOT = Path(__file__).parents[1]
+FRAMEWORKS = ["baseline", "esif", "psif-2s", "psif-1s"]
+BUILT_IN = sorted(name for name, cls in LEARNERS.items() if cls.__module__.startswith("hrl_jax."))
+CORRIDOR = hrl.envs.Grid(grid="S...\n.##.\n...G", slip=0.2, max_steps=40)
+
+
+@struct.dataclass
+class CounterParams(environment.EnvParams):
+    max_steps_in_episode: int = 5
+    end: int = 1000  # the frame that truly ends an episode
+    reward: float = 1.0
+    poison: float = 0.0  # the chance in each frame of a reward of NaN
+
+
+class Counter(environment.Environment):
+    """Observes the frame count, or always 0 if it has one state."""
+
+    def __init__(self, states=8):
+        self.states = states
+
+    @property
+    def default_params(self):
+        return CounterParams()
+
+    def reset_env(self, key, params):
+        return jnp.int32(0), environment.EnvState(time=0)
+
+    def step_env(self, key, state, action, params):
+        state = state.replace(time=state.time + 1)
+        reward = jnp.where(jax.random.uniform(key) < params.poison, jnp.nan, params.reward)
+        return state.time % self.states, state, reward, state.time >= params.end, {}
+
+    def action_space(self, params=None):
+        return spaces.Discrete(1)
+
+    def observation_space(self, params=None):
+        return spaces.Discrete(self.states)
+
+
+class Tape(hrl.Learner):
+    """Acts at random in several environments at once, and keeps the first valid transitions."""
+
+    num_envs: int = 3
+    unroll: int = 4
+    length: ClassVar[int] = 1024
+
+    def init(self, key, spaces):
+        fields = ("observation", "action", "next_observation", "terminated", "truncated")
+        return {"size": 0, "key": key, "weight": jnp.ones((), jnp.bfloat16)} | {
+            name: jnp.zeros(self.length, jnp.int32) for name in fields
+        }
+
+    def act(self, state, memory, observation, key, context):
+        return Decision(context.spaces.action.sample(key))
+
+    def update(self, state, batch, key, context):
+        valid = batch.valid.ravel()
+        slots = jnp.where(valid, state["size"] + jnp.cumsum(valid) - 1, self.length)
+        kept = {
+            name: state[name].at[slots].set(getattr(batch, name).ravel().astype(jnp.int32), mode="drop")
+            for name in state
+            if name in batch._fields
+        }
+        return state | kept | {"size": state["size"] + valid.sum(dtype=jnp.int32), "key": key}, 0.0
+
+
+def spaces_of(env):
+    return Spaces.of(as_world(env))
+
+
+def update_once(learner, state, env, framework="baseline", episodes=0, **frame):
+    """One update from one transition."""
+    stage = hrl.hierarchy.as_framework(framework).schedule(learner.depth).at(episodes)
+    context = Context(spaces_of(env), True, stage.behaviour, stage.targets, stage.frozen)
+    frame = {"terminated": False, "truncated": False, "valid": True, "extras": ()} | frame
+    batch = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None, None], Transition(**frame))
+    return learner.update(jax.tree.map(jnp.asarray, state), batch, jax.random.key(0), context)[0]
+
+
+def stored_agents(runs):
+    """Every leaf of every run's final state, by job and name, in the order of the seeds."""
+    from hrl_jax.analysis.agents import stored_states
+
+    return [stored_states(runs, setting.job, runs.seeds) for setting in runs.settings]
+
+
+def assert_same_runs(one, other):
+    assert one.episodes.load().identical(other.episodes.load())
+    assert one.evals.load().identical(other.evals.load())
+    jax.tree.map(np.testing.assert_array_equal, stored_agents(one), stored_agents(other))
+
+
+def block_stamps(folder):
+    """Changes for a block whenever it is written again."""
+    return {path.name: (path.stat().st_ino, path.stat().st_mtime_ns) for path in Path(folder).glob("blocks/*.nc")}
+
+
+def overwrite(runs, variable, values):
+    """Replaces a variable in every block with `values(job, seeds, stored)`, to give results with known answers."""
+    for path in runs.path.glob("blocks/*.nc"):
+        with h5py.File(path, "r+") as file:
+            jobs, seeds, stored = file["job"].asstr()[:], file["seed"][:], file[variable][:]
+            for job in set(jobs):
+                stored[jobs == job] = values(job, seeds[jobs == job], stored[jobs == job])
+            file[variable][...] = stored
+    return runs.select()
+
+
+def python(code, *arguments, **variables):
+    """Starts a new interpreter that can import these helpers."""
+    env = os.environ | {"PYTHONPATH": str(ROOT / "tests")} | variables
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    return subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def finish(process, status=0):
+    try:
+        output, errors = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == status, errors
+    return output + errors

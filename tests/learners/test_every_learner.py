@@ -1,0 +1,111 @@
+"""What must hold for every learner. A new one is covered as soon as it is defined."""
+
+import itertools
+
+import jax
+import numpy as np
+import pytest
+from helpers import BUILT_IN, CORRIDOR, Counter, assert_same_runs, stored_agents, update_once
+
+import hrl_jax as hrl
+from hrl_jax.envs import FiniteModel
+from hrl_jax.envs.registry import as_world
+from hrl_jax.learners import LEARNERS
+from hrl_jax.learners.flat import ActorTables, QTable
+from hrl_jax.storage.jobs import Job
+from hrl_jax.training import program
+from hrl_jax.training.evaluation import Evaluation
+
+every_learner = pytest.mark.parametrize("name", BUILT_IN)
+CRITICS = {
+    "actor-critic": lambda state: [state.value],
+    "option-critic": lambda state: [state.high, state.low, state.action_value],
+    "q-learning": lambda state: [state.action_value],
+    "tree-q": lambda state: [state.action_values[0]],
+}
+
+
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if "discount" in LEARNERS[name].names()])
+def test_a_time_limit_is_not_learned_as_an_end(name):
+    learner = LEARNERS[name](discount=0.9)
+    if name == "tree-q":
+        one_state = FiniteModel(
+            np.zeros((1, 1), int), np.ones((1, 1, 1)), np.ones((1, 1)), np.zeros(1, bool), np.ones(1)
+        )
+        learner = learner.replace(tree=hrl.exact.option_tree(one_state, [0.5]))
+    # Ends at step 1; ends on the last step allowed; is cut at step 5.
+    grid = {"env.end": [1, 1000], "env.max_steps_in_episode": [1, 5]}
+    runs = hrl.sweep(learner, Counter(1), grid=grid, seeds=1, frames=30_000, evals=0, records=False)
+    for (end, limit), value in (((1, 5), 1), ((1, 1), 1), ((1000, 5), 10)):
+        for critic in CRITICS[name](runs.agent(env_end=end, env_max_steps_in_episode=limit).state):
+            np.testing.assert_allclose(critic, value, rtol=2e-3)
+
+
+@every_learner
+def test_seeds_differ_and_each_is_the_same_alone_and_in_any_block(name):
+    def sweep(**options):
+        return hrl.sweep(name, CORRIDOR, frames=1500, evals=2, eval_episodes=20, evaluation="sampled", **options)
+
+    together = sweep(seeds=100, block_size=100)
+    episodes = together.episodes["steps"].fillna(0).values[:8]
+    assert all((one != other).any() for one, other in itertools.combinations(episodes, 2))
+    assert (together.evals["frames"] == [750, 1500]).all()
+    assert together.timing.frames == 150_000
+    assert_same_runs(sweep(seeds=100, block_size=7), together)
+    alone = sweep(seeds=[77])
+    np.testing.assert_array_equal(alone.episodes["steps"][0], together.episodes["steps"].sel(seed=77).dropna("episode"))
+    jax.tree.map(np.testing.assert_array_equal, stored_agents(alone), stored_agents(together.select(seeds=77)))
+
+
+@every_learner
+def test_exact_evaluation_is_the_expectation_of_sampling(name):
+    env = CORRIDOR.replace(step_reward=-0.1, limit_factor=2, grid="....\n.##.\n...G")
+    modes = ["guided", 0.5] if LEARNERS[name]().has_values else []
+    runs = hrl.sweep(name, env, seeds=4, episodes=15, evals=1, evaluation="exact", modes=modes)
+    sampled = hrl.evaluate(runs, evaluation="sampled", eval_episodes=40_000)
+    assert runs.evals["success"].min() < 0.95
+    for metric, tolerance in (("steps", 0.06), ("return", 0.015), ("success", 0.01)):
+        np.testing.assert_allclose(runs.evals[metric], sampled.evals[metric], atol=tolerance)
+    np.testing.assert_allclose(
+        runs.evals["steps"] - runs.evals["excess_steps"], hrl.exact.optimal_steps(env), rtol=1e-5
+    )
+
+
+@every_learner
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_every_program_lowers_for_accelerators(name, platform, monkeypatch):
+    monkeypatch.setattr(program.Kind, "on_cpu", False)
+    job = Job(LEARNERS[name](), as_world(CORRIDOR))
+    for episodes, functions in ((None, [program.begin, program.advance, program.evaluate]), (10, [program.evaluate])):
+        kind = program.Kind.of(job.spaces, Evaluation(("sme", "me"), episodes), job.config, jax.local_devices())
+        block = program.Program(kind, 256)
+        for function in functions:
+            exported = jax.export.export(block.jitted(function), platforms=[platform])(*block.arguments(function))
+            assert exported.platforms == (platform,)
+            assert "xla_cpu" not in exported.mlir_module()
+
+
+@pytest.mark.parametrize("name", sorted(set(BUILT_IN) - {"random"}))
+def test_a_tabular_learner_refuses_continuous_observations(name, no_compiling):
+    with pytest.raises(hrl.InputError, match="needs a Discrete observation space, but that of CartPole-v1 is a Box"):
+        hrl.sweep(name, "gymnax:CartPole-v1", frames=10)
+
+
+def test_flat_updates_match_worked_examples():
+    frame = {"observation": 0, "action": 1, "reward": 1.0, "next_observation": 1}
+    state = update_once(hrl.QLearning(discount=0.5), QTable(np.float32([[0, 2], [8, 4]])), CORRIDOR, **frame)
+    assert state.action_value.tolist() == [[0, 3.5], [8, 4]]
+    before = ActorTables(np.float32([2, 8]), np.zeros((2, 2), np.float32))
+    state = update_once(hrl.ActorCritic(discount=0.5), before, CORRIDOR, extras=np.float32([0.25, 0.75]), **frame)
+    assert state.value.tolist() == [3.5, 8]
+    assert state.preference.tolist() == [[-0.1875, 0.1875], [0, 0]]
+
+
+def test_flat_learners_solve_a_corridor_and_random_does_not():
+    runs = hrl.sweep(
+        ["q-learning", "actor-critic", "random"], CORRIDOR, seeds=32, episodes=500, evals=1, evaluation="exact"
+    )
+    excess = runs.summary("excess_steps")["mean"]
+    assert excess["q-learning"] < 1
+    assert excess["actor-critic"] < 1
+    assert excess["random"] > 20

@@ -1,0 +1,33 @@
+import ast
+
+from helpers import ROOT, finish, python
+
+import hrl_jax as hrl
+
+ORDER = ["core", "hierarchy", "envs", "exact", "learners", "training", "storage", "analysis", "sweeps"]
+
+
+def test_a_package_imports_only_those_above_it():
+    assert set(ORDER) == {path.parent.name for path in ROOT.glob("hrl_jax/*/__init__.py")}
+    for path in ROOT.glob("hrl_jax/*/*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("hrl_jax"):
+                for package in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
+                    assert ORDER.index(package) <= ORDER.index(path.parent.name), f"{path} imports {package}"
+
+
+def test_importing_prints_nothing_and_changes_no_setting():
+    code = """
+import sys, hrl_jax, hrl_jax.cli
+assert "jax" not in sys.modules
+import jax
+settings = dict(jax.config.values)
+[getattr(hrl_jax, name) for name in hrl_jax.__all__]
+assert all(jax.config.values[name] == value for name, value in settings.items())
+"""
+    assert finish(python(code)) == ""
+
+
+def test_subpackages_are_attributes():
+    assert hrl.envs.make("fourrooms") == hrl.envs.FourRooms()
+    assert not hasattr(hrl, "nothing")
