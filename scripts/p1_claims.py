@@ -108,7 +108,8 @@ class Study:
                 evals=1,
                 records=False,
             )
-            self.confirmed[changes(setting)] = deployed_steps(runs).isel(eval=0)
+            steps = deployed_steps(runs).assign_coords(frames=runs.evals["frames"].mean("seed"))
+            self.confirmed[changes(setting)] = steps.isel(eval=0)
         return self.confirmed[changes(setting)]
 
     def claim(self, name: str, sides: list[tuple[int, str]], statistic: Any, least: float) -> dict[str, Any]:
@@ -154,27 +155,22 @@ class Study:
                 method = {"num_options": options, "framework": framework}
                 means = self.screened.sel(fixed | method).mean("seed").to_series()
                 setting = dict(zip(means.index.names, means.idxmin(), strict=True)) | fixed
-                chosen[f"{framework}, {options} options"] = setting, self.confirm(setting).sel(method).values
+                steps = self.confirm(setting).sel(method)
+                chosen[f"{framework}, {options} options"] = setting, steps.values, steps["frames"].item()
         for learner, grid in FLAT.items():
             shared: dict[str, Any] = {"episodes": 1000, "evals": 1, "records": False}
             means = hrl.sweep(learner, "fourrooms", grid=grid, seeds=self.screening, **shared).scores().mean()
-            for name, setting in (("defaults", {}), ("best", dict(zip(grid, means.idxmin(), strict=True)))):
-                runs = hrl.sweep(learner, "fourrooms", settings=setting, seeds=self.reporting, **shared)
-                chosen[f"{learner}, {name}"] = setting, runs.scores().to_numpy()[:, 0]
+            setting = dict(zip(grid, means.idxmin(), strict=True))
+            runs = hrl.sweep(learner, "fourrooms", settings=setting, seeds=self.reporting, **shared)
+            chosen[learner] = setting, runs.evals["steps"].values[:, 0], runs.evals["frames"].mean().item()
         optimum, rows = hrl.exact.optimal_steps(hrl.envs.FourRooms()), []
-        for method, (setting, steps) in chosen.items():
-            mean, low, high = statistics.estimate([steps])
-            above = f"{mean / optimum - 1:.1%}"
-            rows.append(
-                {
-                    "method": method,
-                    "setting": changes(setting),
-                    "steps": mean,
-                    "low": low,
-                    "high": high,
-                    "above the optimum": above,
-                }
-            )
+        for name, (setting, scores, frames) in chosen.items():
+            mean, low, high = statistics.estimate([scores])
+            figures = {
+                "steps": f"{mean:.2f} ({low:.2f} to {high:.2f})",
+                "above the optimum": f"{mean / optimum - 1:.1%}",
+            }
+            rows.append({"method": name, "setting": changes(setting), **figures, "training frames": round(frames, -3)})
         return pd.DataFrame(rows).set_index("method")
 
 

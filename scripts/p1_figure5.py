@@ -16,23 +16,27 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("docs/results/p1-figure5.png"))
     arguments = parser.parse_args()
     runs = hrl.sweep(
-        [hrl.OptionCritic(), hrl.ActorCritic(), hrl.QLearning()],
+        hrl.OptionCritic(),
         hrl.envs.FourRooms(),
-        grid={"num_options": [4, 8], "framework": ["baseline", "esif", "psif-2s", "psif-1s"]},
+        grid={"num_options": [1, 4, 8], "framework": ["baseline", "esif", "psif-2s", "psif-1s"]},
         seeds=arguments.seeds,
         episodes=arguments.episodes,
         evals=20,
         out=arguments.runs,
         progress=True,
     )
-    improved = runs.select(learner="option-critic", framework=["esif", "psif-2s", "psif-1s"])
+    improved = runs.select(framework=["esif", "psif-2s", "psif-1s"])
     panels = {
-        "(a) SME, ME and flat learners; 4 options": runs.select(num_options=4, framework=["baseline", "esif"]),
+        "(a) SME (baseline) against ME (esif); 4 options": runs.select(num_options=4, framework=["baseline", "esif"]),
         "(b) Deployed under ME; 4 options": improved.select(num_options=4),
         "(b) Deployed under ME; 8 options": improved.select(num_options=8),
     }
     figure = Figure((14, 4.2), dpi=110, layout="constrained")
-    for ax, (title, shown) in zip(figure.subplots(1, 3), panels.items(), strict=True):
+    axes = figure.subplots(1, 3, sharey=True)
+    # The flat ablation is the same learner with one option, which leaves the root nothing to choose.
+    flat = runs.evals["steps"].sel(num_options=1, framework="baseline", mode="sme")
+    axes[0].plot(runs.evals["episodes"][0, 0, 0], flat.mean("seed"), "k--", label="flat: one option")
+    for ax, (title, shown) in zip(axes, panels.items(), strict=True):
         shown.plot("steps", ax=ax)
         ax.set_title(title)
     figure.supxlabel(f"Mean of {arguments.seeds} seeds, with its 95% interval", fontsize="small")

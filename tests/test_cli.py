@@ -30,8 +30,12 @@ def test_demo(cli, tmp_path):
 
 
 def test_run_then_read_the_folder(cli, tmp_path):
-    cli("run Option-Critic FOURROOMS --seeds 3:7 --episodes 1e2 --set num_options=4 --grid framework=esif,psif-1s --out a")
-    called = hrl.sweep("option-critic", "fourrooms", grid={"framework": ["esif", "psif-1s"]}, seeds=range(3, 7), episodes=100)
+    cli(
+        "run Option-Critic FOURROOMS --seeds 3:7 --episodes 1e2 --set num_options=4 --grid framework=esif,psif-1s --out a"
+    )
+    called = hrl.sweep(
+        "option-critic", "fourrooms", grid={"framework": ["esif", "psif-1s"]}, seeds=range(3, 7), episodes=100
+    )
     assert hrl.load("a").evals.identical(called.evals)
     assert cli("summary a --format csv") == hrl.analysis.to_csv(called.summary())
     assert "framework psif-1s, seed 5" in cli("watch a --seed 5 --where framework=psif-1s --frames 5")

@@ -48,7 +48,7 @@ class QLearning(Learner):
 
     discount: float = setting(0.99, low=0, high=1)
     epsilon: float = setting(0.1, low=0, high=1)
-    critic_rate: float = setting(0.5, low=0, high=1)
+    critic_rate: float = setting(0.25, low=0, high=1)
 
     def init(self, key: jax.Array, spaces: Spaces) -> QTable:
         return QTable(jnp.zeros(self.table_shape(spaces), jnp.float32))
@@ -75,12 +75,12 @@ class ActorTables(NamedTuple):
 
 
 class ActorCritic(Learner):
-    """Tabular one-step actor-critic, with option-critic's softmax and rates: its flat ablation."""
+    """Tabular one-step actor-critic with a softmax policy."""
 
     ignores_invalid: ClassVar[bool] = True
 
     discount: float = setting(0.99, low=0, high=1)
-    temperature: float = setting(0.01, low=1e-6)
+    temperature: float = setting(0.1, low=1e-6)
     critic_rate: float = setting(0.5, low=0, high=1)
     policy_rate: float = setting(0.25, low=0)
     greedy: bool = True  # deploy the best action and not a sampled one

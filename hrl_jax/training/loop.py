@@ -55,9 +55,7 @@ class Streams(NamedTuple):
 
     init: jax.Array
     env: jax.Array
-    act: jax.Array
-    step: jax.Array
-    reset: jax.Array
+    frames: jax.Array
     update: jax.Array
     evaluation: jax.Array
 
@@ -119,7 +117,7 @@ def iterate(spaces: Spaces, config: Config, run: Run, pause: Count, budget: Coun
 
         def play(env: jax.Array, episode: Episode) -> tuple[Episode, Transition, Any]:
             number = (run.updates * learner.unroll + time) * learner.num_envs + env
-            keys = Keys(*(jax.random.fold_in(key, number) for key in (streams.act, streams.step, streams.reset)))
+            keys = Keys(*split(jax.random.fold_in(streams.frames, number), 3))
             return player.play(keys, episode, next_params)
 
         played, transitions, totals = _over(learner.num_envs, play, envs, episodes)

@@ -20,7 +20,9 @@ HOSTILE = ["<script>alert(1)</script>", "50% & $x_1^{2}$ #\\", "=SUM(A1)", "[a|b
 
 
 def sweep(out=None, **options):
-    return hrl.sweep("option-critic", CORRIDOR, **{"grid": GRID, "seeds": 6, "episodes": 30, "evals": 3, "out": out} | options)
+    return hrl.sweep(
+        "option-critic", CORRIDOR, **{"grid": GRID, "seeds": 6, "episodes": 30, "evals": 3, "out": out} | options
+    )
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +30,9 @@ def known():
     """Evaluations take 40, 30 and 20 steps, plus the seed's number; psif-1s takes half as many."""
     runs = sweep()
     scale = {setting.job: 0.5 if setting.labels["framework"] == "psif-1s" else 1 for setting in runs.settings}
-    overwrite(runs, "eval_steps", lambda job, seeds, _: scale[job] * (np.array([40, 30, 20]) + seeds[:, None])[..., None])
+    overwrite(
+        runs, "eval_steps", lambda job, seeds, _: scale[job] * (np.array([40, 30, 20]) + seeds[:, None])[..., None]
+    )
     overwrite(runs, "train_steps", lambda job, seeds, _: np.repeat([30, 20, 10], 10))
     overwrite(runs, "frames", lambda *_: 600)
     overwrite(runs, "frames_at_eval", lambda *_: [300, 500, 600])
@@ -40,7 +44,9 @@ def test_measures(known):
     assert known.summary("steps", measure="area")["mean"].iloc[0] == 32.5
     assert known.summary("steps", mode="training", window=15)["mean"].iloc[0] == pytest.approx(200 / 15)
     assert known.summary("steps", mode="training", measure="area")["mean"].iloc[0] == 20
-    assert known.summary(measure="regret")["mean"].iloc[1] == pytest.approx(600 - 30 * hrl.exact.optimal_steps(CORRIDOR))
+    assert known.summary(measure="regret")["mean"].iloc[1] == pytest.approx(
+        600 - 30 * hrl.exact.optimal_steps(CORRIDOR)
+    )
 
 
 def test_frames_to_counts_the_seeds_that_never_arrive(known):
@@ -56,7 +62,12 @@ def test_comparisons_are_paired_and_matched_on_the_other_keys(known):
     assert table[["difference", "ratio", "ratio_low", "ratio_high"]].iloc[0].tolist() == [-11.25, 0.5, 0.5, 0.5]
     assert known.compare("steps").equals(table)
     # Three seeds of psif-1s arrive at 300 and three at 500. The baseline's all count as 600.
-    assert known.compare("steps", threshold=21)[["mean", "baseline", "horizon", "censored"]].iloc[0].tolist() == [400, 600, 600, 4]
+    assert known.compare("steps", threshold=21)[["mean", "baseline", "horizon", "censored"]].iloc[0].tolist() == [
+        400,
+        600,
+        600,
+        4,
+    ]
     assert known.improvement("steps", over="env.slip")["probability"].tolist() == [1]
     needed = known.seeds_needed("steps", np.std(np.arange(6) / 2, ddof=1))
     assert needed["needed"].tolist() == [10, 10]
@@ -81,7 +92,9 @@ def test_aggregates_and_profiles_over_tasks(known):
 def test_the_best_setting_is_chosen_on_some_seeds_and_reported_on_others():
     runs = sweep(grid={"epsilon": [0.1, 0.2]})
     lucky = runs.settings[1].job
-    best = overwrite(runs, "eval_steps", lambda job, seeds, _: np.where(seeds % 2, 99, 1)[:, None, None] if job == lucky else 10).best()
+    best = overwrite(
+        runs, "eval_steps", lambda job, seeds, _: np.where(seeds % 2, 99, 1)[:, None, None] if job == lucky else 10
+    ).best()
     assert best[["epsilon", "mean", "seeds"]].values.tolist() == [[0.2, 99, 3]]
 
 
@@ -102,12 +115,20 @@ def test_every_table_counts_diverged_seeds():
 
 def test_curves_are_drawn_at_their_values_with_labelled_axes(known):
     one = known.select(framework="baseline", env_slip=0.1)
-    for options, x, y in (({}, [10, 20, 30], [42.5, 32.5, 22.5]), ({"by": "frames"}, [300, 500, 600], [42.5, 32.5, 22.5])):
+    for options, x, y in (
+        ({}, [10, 20, 30], [42.5, 32.5, 22.5]),
+        ({"by": "frames"}, [300, 500, 600], [42.5, 32.5, 22.5]),
+    ):
         np.testing.assert_allclose(one.plot("steps", **options).axes[0].lines[0].get_data(), [x, y])
     x, y = one.plot("steps", mode="training", by="frames").axes[0].lines[0].get_data()
     np.testing.assert_allclose(y[:-1], np.select([x < 300, x < 500], [30, 20], 10)[:-1], atol=10.01)
     assert (y[0], y[60], y[-1]) == (30, 20, 10)
-    figures = [known.plot(mode=["sme", "me"], band="std"), known.plot_modes(), known.plot_sensitivity("env.slip"), known.plot_profile(over="env.slip")]
+    figures = [
+        known.plot(mode=["sme", "me"], band="std"),
+        known.plot_modes(),
+        known.plot_sensitivity("env.slip"),
+        known.plot_profile(over="env.slip"),
+    ]
     for figure in figures:
         figure.savefig(io.BytesIO())
         assert all(ax.get_xlabel() and ax.get_ylabel() for ax in figure.axes)
@@ -127,8 +148,12 @@ def test_option_diagnostics(tmp_path):
 
 def test_usage_of_options_with_known_lengths():
     env = hrl.envs.Grid(grid="S.......G")
-    first, second = (hrl.exact.Task([3], termination=np.arange(9) == 6, available=np.arange(9) // 6 == half) for half in (0, 1))
-    runs = hrl.sweep(hrl.TreeQ(tree=hrl.exact.task_tree(env, hrl.exact.Task([first, second]))), env, seeds=2, episodes=1, evals=0)
+    first, second = (
+        hrl.exact.Task([3], termination=np.arange(9) == 6, available=np.arange(9) // 6 == half) for half in (0, 1)
+    )
+    runs = hrl.sweep(
+        hrl.TreeQ(tree=hrl.exact.task_tree(env, hrl.exact.Task([first, second]))), env, seeds=2, episodes=1, evals=0
+    )
     assert runs.option_usage().iloc[0, :4].tolist() == [4, 1 / 8, 0.75, 0.25]
 
 
@@ -173,13 +198,22 @@ def test_exports_hold_every_value_with_its_labels(tmp_path):
         dataset = getattr(runs, what)
         table = read(runs.export(tmp_path / f"{what}.{read.__name__[5:]}", what))
         assert len(table) == dataset["steps"].count()
-        np.testing.assert_allclose(table.set_index(list(dataset["steps"].dims)).to_xarray()["steps"].reindex_like(dataset), dataset["steps"], rtol=1e-6)
+        np.testing.assert_allclose(
+            table.set_index(list(dataset["steps"].dims)).to_xarray()["steps"].reindex_like(dataset),
+            dataset["steps"],
+            rtol=1e-6,
+        )
 
 
 def test_lazy_values_agree_with_loaded_ones_under_any_indexing():
     runs = sweep(episodes=None, frames=300, block_size=5, seeds=[7, 2, 3, 11])
     whole = runs.select().episodes.load()
-    for index in ({"seed": [3, 0, 0]}, {"episode": slice(None, None, -3), "framework": 1}, {"episode": -1, "seed": 2}, {"seed": []}):
+    for index in (
+        {"seed": [3, 0, 0]},
+        {"episode": slice(None, None, -3), "framework": 1},
+        {"episode": -1, "seed": 2},
+        {"seed": []},
+    ):
         assert runs.select().episodes.isel(index).load().identical(whole.isel(index))
 
 

@@ -9,7 +9,11 @@ from hrl_jax.analysis.statistics import Bootstrap
 
 QUICK = Bootstrap(resamples=500)
 SKEWED = stats.gamma(4)
-TRUTH = {"mean": 4, "median": SKEWED.median(), "iqm": SKEWED.expect(lb=SKEWED.ppf(0.25), ub=SKEWED.ppf(0.75), conditional=True)}
+TRUTH = {
+    "mean": 4,
+    "median": SKEWED.median(),
+    "iqm": SKEWED.expect(lb=SKEWED.ppf(0.25), ub=SKEWED.ppf(0.75), conditional=True),
+}
 
 
 def assert_covers(interval, truth):
@@ -32,14 +36,21 @@ def test_stratified_estimates_cover(name):
 
 def test_the_probability_of_improvement_covers():
     truth = (stats.norm.cdf(0.5 / np.sqrt(2)) + 0.5) / 2
-    assert_covers(lambda rng: statistics.probability_of_improvement(rng.normal([[0.5], [0]], 1, (2, 20)), rng.normal(0, 1, (2, 20)), QUICK), truth)
+    assert_covers(
+        lambda rng: statistics.probability_of_improvement(
+            rng.normal([[0.5], [0]], 1, (2, 20)), rng.normal(0, 1, (2, 20)), QUICK
+        ),
+        truth,
+    )
     assert statistics.probability_of_improvement([[1, 2, 3]], [[2, 2]]).value == 0.5
 
 
 def test_a_paired_ratio_covers():
     def interval(rng):
         base = rng.gamma(4, size=40)
-        return QUICK.interval(lambda a, b, axis: a.mean(axis) / b.mean(axis), base / 2 + rng.normal(0, 0.3, 40), base, paired=True)
+        return QUICK.interval(
+            lambda a, b, axis: a.mean(axis) / b.mean(axis), base / 2 + rng.normal(0, 0.3, 40), base, paired=True
+        )
 
     assert_covers(interval, 0.5)
 

@@ -19,9 +19,15 @@ def test_a_version_1_folder_opens_whole():
         for variable, values in expected[name].items():
             np.testing.assert_allclose(getattr(runs, name)[variable], np.array(values, float), rtol=1e-6)
     assert runs.timing.frames == expected["frames"]
-    assert runs.summary().index.tolist() == [("option-critic", "esif"), ("option-critic", "psif-2s"), ("q-learning", "-")]
+    assert runs.summary().index.tolist() == [
+        ("option-critic", "esif"),
+        ("option-critic", "psif-2s"),
+        ("q-learning", "-"),
+    ]
     for number, high in enumerate(expected["high"]):
-        np.testing.assert_allclose(runs.agent(1, eval=number, learner="option-critic", framework="esif").state.high, high)
+        np.testing.assert_allclose(
+            runs.agent(1, eval=number, learner="option-critic", framework="esif").state.high, high
+        )
     np.testing.assert_allclose(hrl.evaluate(runs).scores(), runs.scores(), rtol=1e-5)
 
 
@@ -37,7 +43,10 @@ def test_xarray_opens_a_block_file(tmp_path):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda text: text.replace('"format_version": 1', '"format_version": 99'), "format version 99.*upgrade hrl-jax"),
+        (
+            lambda text: text.replace('"format_version": 1', '"format_version": 99'),
+            "format version 99.*upgrade hrl-jax",
+        ),
         (lambda text: text[:200], "manifest.json is damaged"),
         (lambda text: text.replace('"blocks": {\n  "', '"blocks": {\n  "../'), "manifest.json is damaged"),
     ],

@@ -17,7 +17,9 @@ def test_results_have_the_promised_dimensions():
     assert list(runs.summary("steps")) == ["mean", "iqm", "low", "high", "seeds", "diverged"]
     final = runs.evals["steps"].sel({"env.slip": 0.1, "eval": 1}).mean("seed")
     for framework, mode in zip(FRAMEWORKS, ["sme", "me", "me", "me"], strict=True):
-        assert runs.summary("steps").loc[(framework, 0.1), "mean"] == pytest.approx(final.sel(framework=framework, mode=mode))
+        assert runs.summary("steps").loc[(framework, 0.1), "mean"] == pytest.approx(
+            final.sel(framework=framework, mode=mode)
+        )
     # baseline and esif are trained once.
     assert runs.timing.frames == runs.episodes["steps"].drop_sel(framework="esif").sum()
     flat = hrl.sweep(hrl.QLearning(), CORRIDOR, **SMALL)
@@ -27,11 +29,22 @@ def test_results_have_the_promised_dimensions():
 
 def test_a_point_of_a_mixed_grid_equals_a_sweep_of_its_own():
     learners = {"options": hrl.OptionCritic(), "flat": hrl.QLearning()}
-    grid = {"num_options": [2, 4], "Epsilon": ["1/4", 0.5], "framework": ["esif", "psif-2s"], "framework.stage_episodes": [5, 9]}
+    grid = {
+        "num_options": [2, 4],
+        "Epsilon": ["1/4", 0.5],
+        "framework": ["esif", "psif-2s"],
+        "framework.stage_episodes": [5, 9],
+    }
     runs = hrl.sweep(learners, CORRIDOR, grid=grid, **SMALL)
     assert len(runs.summary()) == 2 * 2 * 3 + 2
     assert runs.summary().index[-1] == ("flat", "-", 0.5, "-", "-")
-    point = {"learner": "options", "num_options": 2, "epsilon": 0.25, "framework": "psif-2s", "framework.stage_episodes": 9}
+    point = {
+        "learner": "options",
+        "num_options": 2,
+        "epsilon": 0.25,
+        "framework": "psif-2s",
+        "framework.stage_episodes": 9,
+    }
     framework = hrl.Framework(staged=True, stage_episodes=9)
     alone = hrl.sweep(hrl.OptionCritic(num_options=2, epsilon=0.25), CORRIDOR, framework=framework, **SMALL)
     assert runs.episodes.sel(point, drop=True).identical(alone.episodes)
@@ -78,7 +91,10 @@ def test_exact_evaluation_is_the_default_only_where_it_is_cheap():
         ({"grid": {"epsilon": []}}, "no values"),
         ({"grid": {"env.goal": [(1, 1)]}}, "not a free cell"),
         ({"grid": {"framework.stage_episodes": [5]}}, "only to a staged framework"),
-        ({"grid": dict.fromkeys(["epsilon", "discount", "critic_rate"], tuple(n / 99 for n in range(99)))}, "the limit is 100,000"),
+        (
+            {"grid": dict.fromkeys(["epsilon", "discount", "critic_rate"], tuple(n / 99 for n in range(99)))},
+            "the limit is 100,000",
+        ),
         ({"learner": "q-learning", "framework": "esif"}, "q-learning has none"),
         ({"modes": ["0:1"]}, "takes 1"),
         ({"env": Counter(), "evaluation": "exact"}, "needs a finite model"),
@@ -101,7 +117,7 @@ def test_bad_requests_get_one_line_before_compiling_or_writing(arguments, messag
     assert not (tmp_path / "new").exists()
 
 
-EXPERIMENT = '''learner = ["q-learning", { name = "option-critic", label = "mine", num_options = 2 }]
+EXPERIMENT = """learner = ["q-learning", { name = "option-critic", label = "mine", num_options = 2 }]
 env = "maps/corridor.toml"
 seeds = 4
 episodes = 20
@@ -110,12 +126,16 @@ evals = 2
 [grid]
 framework = ["baseline", "psif-1s"]
 env.slip = [0.1, 0.2]
-'''
+"""
 
 
 @pytest.mark.parametrize(
     "text",
-    [EXPERIMENT, "\ufeff" + EXPERIMENT.replace("\n", "\r\n"), EXPERIMENT.upper().replace("MINE", "mine").replace("MAPS/CORRIDOR", "maps/corridor").replace("TOML", "toml")],
+    [
+        EXPERIMENT,
+        "\ufeff" + EXPERIMENT.replace("\n", "\r\n"),
+        EXPERIMENT.upper().replace("MINE", "mine").replace("MAPS/CORRIDOR", "maps/corridor").replace("TOML", "toml"),
+    ],
     ids=["clean", "windows", "capitals"],
 )
 def test_an_experiment_file_is_the_same_as_the_call(text, tmp_path):
@@ -129,5 +149,7 @@ def test_an_experiment_file_is_the_same_as_the_call(text, tmp_path):
 
 def test_a_misspelt_experiment_key_suggests_the_right_one(tmp_path):
     (tmp_path / "experiment.toml").write_text(EXPERIMENT.replace("episodes", "episods"))
-    with pytest.raises(hrl.InputError, match=r"experiment.toml: unknown experiment key 'episods'; did you mean 'episodes'"):
+    with pytest.raises(
+        hrl.InputError, match=r"experiment.toml: unknown experiment key 'episods'; did you mean 'episodes'"
+    ):
         hrl.read_experiment(tmp_path / "experiment.toml")

@@ -10,7 +10,13 @@ from helpers import CORRIDOR, assert_same_runs, block_stamps, finish, python
 
 import hrl_jax as hrl
 
-ARGUMENTS = {"grid": {"framework": ["psif-2s", "psif-1s"]}, "seeds": 96, "frames": 250_000, "evals": 5, "block_size": 32}
+ARGUMENTS = {
+    "grid": {"framework": ["psif-2s", "psif-1s"]},
+    "seeds": 96,
+    "frames": 250_000,
+    "evals": 5,
+    "block_size": 32,
+}
 SWEEP = f"""
 import sys, hrl_jax as hrl
 from helpers import CORRIDOR
@@ -98,7 +104,9 @@ def test_losing_one_of_two_processes_loses_no_finished_work(unbroken, tmp_path):
 
 
 def test_a_new_process_takes_out_one_agent_and_matches_its_score(tmp_path):
-    runs = hrl.sweep("option-critic", CORRIDOR, grid={"framework": ["baseline", "psif-1s"]}, seeds=5, episodes=20, out=tmp_path)
+    runs = hrl.sweep(
+        "option-critic", CORRIDOR, grid={"framework": ["baseline", "psif-1s"]}, seeds=5, episodes=20, out=tmp_path
+    )
     code = """
 import sys, jax, jax.numpy as jnp, hrl_jax as hrl
 agent = hrl.load(sys.argv[1]).agent(seed=3, framework="psif-1s")

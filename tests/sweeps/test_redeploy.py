@@ -8,7 +8,17 @@ import hrl_jax as hrl
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     out, grid = tmp_path_factory.mktemp("runs"), {"framework": ["baseline", "esif", "psif-1s"]}
-    hrl.sweep("option-critic", CORRIDOR, grid=grid, seeds=6, episodes=200, evals=2, evaluation="sampled", block_size=4, out=out)
+    hrl.sweep(
+        "option-critic",
+        CORRIDOR,
+        grid=grid,
+        seeds=6,
+        episodes=200,
+        evals=2,
+        evaluation="sampled",
+        block_size=4,
+        out=out,
+    )
     return hrl.load(out)
 
 

@@ -12,7 +12,9 @@ from hrl_jax.sweeps import sizing
 
 
 def sweep(out=None, learner="option-critic", **options):
-    return hrl.sweep(learner, CORRIDOR, **{"seeds": 8, "episodes": 30, "evals": 3, "block_size": 4, "out": out} | options)
+    return hrl.sweep(
+        learner, CORRIDOR, **{"seeds": 8, "episodes": 30, "evals": 3, "block_size": 4, "out": out} | options
+    )
 
 
 class Interrupted(Exception):
@@ -25,7 +27,14 @@ def interrupt(table):
 
 @pytest.mark.parametrize("learner", [*BUILT_IN, Tape()], ids=str)
 def test_resuming_within_an_episode_equals_an_unbroken_run(learner, tmp_path):
-    options = {"episodes": None, "frames": 700, "snapshots": True, "threads": 1, "evaluation": "sampled", "eval_episodes": 20}
+    options = {
+        "episodes": None,
+        "frames": 700,
+        "snapshots": True,
+        "threads": 1,
+        "evaluation": "sampled",
+        "eval_episodes": 20,
+    }
     for _ in range(4):
         with pytest.raises(Interrupted):
             sweep(tmp_path, learner, callback=interrupt, **options)
@@ -41,7 +50,12 @@ def test_resuming_within_an_episode_equals_an_unbroken_run(learner, tmp_path):
 def test_more_seeds_and_grid_values_run_only_what_is_new(tmp_path):
     first = sweep(tmp_path, grid={"epsilon": [0.1], "framework": ["baseline"]})
     stamps = block_stamps(tmp_path)
-    assert sweep(tmp_path, grid={"framework": ["esif"], "epsilon": [0.1]}, seeds=[5, 2]).episodes["steps"].shape == (1, 1, 2, 30)
+    assert sweep(tmp_path, grid={"framework": ["esif"], "epsilon": [0.1]}, seeds=[5, 2]).episodes["steps"].shape == (
+        1,
+        1,
+        2,
+        30,
+    )
     assert block_stamps(tmp_path) == stamps
     grid = {"epsilon": [0.1, 0.3], "framework": ["baseline", "esif", "psif-1s"]}
     extended = sweep(tmp_path, grid=grid, seeds=11, block_size=5)
@@ -148,7 +162,12 @@ def test_sizes_are_read_with_their_units():
 def test_the_callback_gets_every_value_with_its_setting_seed_and_frame():
     tables = []
     runs = sweep(grid={"framework": ["baseline", "esif", "psif-1s"]}, seeds=[9, 3, 4], callback=tables.append)
-    seen = pd.concat(tables).set_index(["framework", "seed", "eval", "mode"]).to_xarray().reindex_like(runs.evals, fill_value=-1)
+    seen = (
+        pd.concat(tables)
+        .set_index(["framework", "seed", "eval", "mode"])
+        .to_xarray()
+        .reindex_like(runs.evals, fill_value=-1)
+    )
     for name in ("steps", "success", "frames", "episodes"):
         assert (seen[name] == runs.evals[name]).all()
     training = pd.concat(tables).query("mode == 'training' and framework == 'esif' and seed == 4")
