@@ -20,7 +20,11 @@ if TYPE_CHECKING:
     from hrl_jax.hierarchy import Below as Below
     from hrl_jax.hierarchy import Framework as Framework
     from hrl_jax.hierarchy import Mode as Mode
+    from hrl_jax.learners import A2C as A2C
+    from hrl_jax.learners import DQN as DQN
+    from hrl_jax.learners import PPO as PPO
     from hrl_jax.learners import ActorCritic as ActorCritic
+    from hrl_jax.learners import DeepOptionCritic as DeepOptionCritic
     from hrl_jax.learners import Learner as Learner
     from hrl_jax.learners import OptionCritic as OptionCritic
     from hrl_jax.learners import QLearning as QLearning
@@ -39,7 +43,18 @@ __getattr__, __all__ = lazy_names(
         "core.errors": ("InputError", "StorageError"),
         "core.settings": ("setting",),
         "hierarchy": ("Below", "Framework", "Mode"),
-        "learners": ("ActorCritic", "Learner", "OptionCritic", "QLearning", "Random", "TreeQ"),
+        "learners": (
+            "A2C",
+            "DQN",
+            "PPO",
+            "ActorCritic",
+            "DeepOptionCritic",
+            "Learner",
+            "OptionCritic",
+            "QLearning",
+            "Random",
+            "TreeQ",
+        ),
         "sweeps.experiment": ("read_experiment",),
         "sweeps.redeploy": ("evaluate",),
         "sweeps.sweep": ("sweep",),

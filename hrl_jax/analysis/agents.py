@@ -24,7 +24,7 @@ def job_of(results: Results, setting: Setting, learner: Any = None, env: Any = N
 
 
 def state_shapes(job: Job) -> Any:
-    return jax.eval_shape(functools.partial(loop.begin, job.spaces), job.config).state
+    return job.learner.deployed(jax.eval_shape(functools.partial(loop.begin, job.spaces), job.config).state)
 
 
 def stored_states(results: Results, job: str, seeds: np.ndarray, group: str = "agents") -> dict[str, np.ndarray]:

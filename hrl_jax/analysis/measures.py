@@ -43,7 +43,7 @@ class Metric:
     @property
     def sign(self) -> int:
         """1 if more is better, and −1 if less is."""
-        return -1 if self.name in ("steps", "excess_steps") else 1
+        return -1 if self.name in ("steps", "excess_steps") or self.name.startswith("time_") else 1
 
     def unit(self, by: str | None) -> str:
         return self.results.protocol.unit if by is None else match_name(by, ("frames", "episodes"), "unit")

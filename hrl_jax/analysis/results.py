@@ -177,10 +177,9 @@ class Results:
 
     @property
     def main_metric(self) -> str:
-        """Steps in grid worlds, whose rewards say little else, and otherwise the return."""
-        return (
-            "steps" if all("grid" in self.record(s)["training"]["env"]["settings"] for s in self.settings) else "return"
-        )
+        """Steps in the library's own environments, whose rewards say little else, and otherwise the return."""
+        own = all(self.record(s)["training"]["env"]["class"].startswith("hrl_jax.") for s in self.settings)
+        return "steps" if own else "return"
 
     @property
     def most_episodes(self) -> int:

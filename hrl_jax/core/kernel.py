@@ -15,7 +15,7 @@ from jax.extend.core import jaxpr_as_fun
 
 # Operations that need XLA's runtime or its libraries, which one kernel cannot call.
 _NEEDS_RUNTIME = re.compile(
-    r"\b(?:stablehlo|chlo)\.(?:custom_call|scatter|sort|top_k|fft|dot|convolution|cholesky|triangular_solve"
+    r"\b(?:stablehlo|chlo)\.(?:custom_call|scatter|sort|top_k|fft|convolution|cholesky|triangular_solve"
     r"|rng|infeed|outfeed|send|recv|all_|collective_|reduce_scatter|partition_id|replica_id)"
 )
 
@@ -23,11 +23,12 @@ _NEEDS_RUNTIME = re.compile(
 COMPILER_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_prefer_vector_width": 512}
 
 
-def fits_one_kernel(traced: Any) -> bool:
-    return not _NEEDS_RUNTIME.search(traced.lower(lowering_platforms=("cpu",)).as_text())
+def fits_one_kernel(traced: Any, small_dots: bool) -> bool:
+    text = traced.lower(lowering_platforms=("cpu",)).as_text()
+    return not _NEEDS_RUNTIME.search(text) and (small_dots or "stablehlo.dot" not in text)
 
 
-def as_one_kernel(loop: Callable[[Any, Any], Any], carry: Any, constants: Any) -> Any:
+def as_one_kernel(loop: Callable[[Any, Any], Any], carry: Any, constants: Any, small_dots: bool = False) -> Any:
     """`loop(carry, constants)`, as one kernel if it can be. It must use all of `carry`, and no other tracer."""
     traced = jax.jit(loop).trace(carry, constants)
 
@@ -35,7 +36,7 @@ def as_one_kernel(loop: Callable[[Any, Any], Any], carry: Any, constants: Any) -
         outputs = jaxpr_as_fun(traced.jaxpr)(*jax.tree.leaves((carry, constants)))
         return jax.tree.unflatten(jax.tree.structure(traced.out_info), outputs), constants
 
-    if not fits_one_kernel(traced):
+    if not fits_one_kernel(traced, small_dots):
         return replay(carry, constants)[0]
     # XLA aborts on a kernel with an unused parameter. Returning the constants, behind a barrier, uses them.
     call = xla_metadata_call(replay, xla_cpu_small_call="true", inlineable="false")

@@ -8,37 +8,57 @@ import gymnax
 from hrl_jax.core.describe import class_name
 from hrl_jax.core.errors import InputError, match_name
 from hrl_jax.core.files import match_keys, read_toml
+from hrl_jax.envs.crafting import TASK_KEYS, task_names
 from hrl_jax.envs.grid import PRESETS, FourRooms, Grid, GridWorld
+from hrl_jax.envs.minecraft import Minecraft
 from hrl_jax.envs.world import World
 
-_CLASSES: dict[str, type[Grid]] = {"fourrooms": FourRooms, "gridworld": GridWorld}
+_CLASSES: dict[str, Any] = {"fourrooms": FourRooms, "gridworld": GridWorld}
+_TASK_SIGNS = {"task", "resources", "workshops", "barrier", "layout"}
 
 
 def presets() -> list[str]:
-    return sorted(path.stem for path in PRESETS.glob("*.toml"))
+    return [*sorted(["minecraft", *(path.stem for path in PRESETS.glob("*.toml"))]), *task_names()]
 
 
-def _from_file(path: Path, cls: type[Grid] = Grid) -> Grid:
+def _from_table(table: dict[str, Any], path: Path, cls: Any) -> Any:
+    keys = {key.strip().lower(): key for key in table}
+    if "base" in keys:
+        base = make(match_name(table.pop(keys["base"]), presets(), "base"))
+        return base.replace(**match_keys(table, base.names(), "key"))
+    if _TASK_SIGNS & keys.keys():
+        table = match_keys(table, [*Minecraft.names(), *TASK_KEYS], "task key")
+        own = {key: table.pop(key) for key in TASK_KEYS if key in table}
+        if own and "task" in table:
+            raise InputError(f"task names a task and {min(own)} defines one; keep one")
+        task = {"name": path.stem} | own if own else table.get("task", "get-gem")
+        return Minecraft(**table | {"task": path.parent / task if str(task).lower().endswith(".toml") else task})
+    table = match_keys(table, ["base", *Grid.names(), "resources"], "map key")
+    if "grid" not in table:
+        raise InputError(
+            'there is no grid; add grid = """...""", or base = "fourrooms", or resources for a Minecraft task'
+        )
+    return cls(**table)
+
+
+def _from_file(path: Path, cls: Any = Grid) -> Any:
     table = read_toml(path)
     try:
-        table = match_keys(table, ["base", *Grid.names()], "map key")
-        if "base" in table:
-            return make(match_name(table.pop("base"), presets(), "base")).replace(**table)
-        if "grid" not in table:
-            raise InputError('there is no grid; add grid = """...""", or base = "fourrooms"')
-        return cls(**table)
+        return _from_table(table, path, cls)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
 def make(name: str | Path) -> Any:
-    """The environment for a preset's name, the path of a TOML map, or `gymnax:ID`."""
+    """The environment for a preset's name, the path of a TOML map or task, or `gymnax:ID`."""
     text = str(name).strip()
     if text.lower().startswith("gymnax:"):
         return gymnax.make(match_name(text.partition(":")[2], gymnax.registered_envs, "gymnax environment"))[0]
     if isinstance(name, Path) or text.lower().endswith(".toml"):
         return _from_file(Path(text).expanduser())
     preset = match_name(text, presets(), "environment")
+    if preset == "minecraft" or preset in task_names():
+        return Minecraft() if preset == "minecraft" else Minecraft(task=preset)
     return _from_file(PRESETS / f"{preset}.toml", _CLASSES.get(preset, Grid))
 
 
@@ -52,14 +72,14 @@ def as_world(env: Any) -> World:
         raise InputError(f"env must be an instance: write {env.__name__}()")
     if not all(hasattr(env, name) for name in ("step_env", "reset_env")):
         raise InputError(f"env must be a gymnax environment or a name such as 'fourrooms', not {env!r}")
-    if isinstance(env, Grid) and params not in (None, env.default_params):
+    if isinstance(env, Grid | Minecraft) and params not in (None, env.default_params):
         raise InputError(f"give {env.name} its settings directly, as in {env.name}(slip=0.1), and not as params")
     return World(env, env.default_params if params is None else params)
 
 
 def restore_world(description: dict[str, Any]) -> World | None:
     """The world that `World.described` gave this for, if it is one of the library's or of gymnax's."""
-    for cls in [*_CLASSES.values(), Grid]:
+    for cls in [*_CLASSES.values(), Grid, Minecraft]:
         if class_name(cls) == description["class"]:
             return as_world(cls(**description["settings"]))
     if description["class"].startswith("gymnax.") and description["name"] in gymnax.registered_envs:

@@ -1,15 +1,22 @@
 """The mathematics of each learner, and the protocol that the runner asks of them."""
 
+from hrl_jax.learners.deep_option_critic import DeepOptionCritic
+from hrl_jax.learners.dqn import DQN
 from hrl_jax.learners.flat import ActorCritic, QLearning, Random
+from hrl_jax.learners.on_policy import A2C, PPO
 from hrl_jax.learners.option_critic import OptionCritic
 from hrl_jax.learners.protocol import LEARNERS, Context, Decision, Learner, Spaces, Transition, only_frame
 from hrl_jax.learners.tree_q import TreeQ
 
 __all__ = [
+    "A2C",
+    "DQN",
     "LEARNERS",
+    "PPO",
     "ActorCritic",
     "Context",
     "Decision",
+    "DeepOptionCritic",
     "Learner",
     "OptionCritic",
     "QLearning",

@@ -12,6 +12,7 @@ from hrl_jax import hierarchy
 from hrl_jax.core.settings import setting
 from hrl_jax.core.tables import assign, best, read, sample
 from hrl_jax.exact import Execution
+from hrl_jax.learners.option_targets import Arrival, option_target, termination_gradient
 from hrl_jax.learners.policies import boltzmann, deployed_softmax, epsilon_greedy, first_best, policy_gradient
 from hrl_jax.learners.protocol import Context, Decision, Learner, Spaces, Transition, only_frame
 
@@ -22,17 +23,6 @@ class OptionTables(NamedTuple):
     action_value: jax.Array  # [S, O, A] Q_U
     preference: jax.Array  # [S, O, A] of the intra-option softmax
     stop: jax.Array  # [S, O] the logit of the termination β
-
-
-def option_target(reward: Any, discount: Any, masks: hierarchy.Masks, beta: Any, leave: Any, stay: Any) -> Any:
-    """r + γ(β̂ V(s′, best option) + (1 − β̂) V(s′, running option))."""
-    fires = hierarchy.interrupts(masks, [beta], [leave, stay])
-    return reward + discount * hierarchy.continuation(fires, [leave, stay])
-
-
-def termination_gradient(beta: Any, leave: Any, stay: Any) -> Any:
-    """The derivative of the value of arriving in s′ with respect to the termination logit there."""
-    return beta * (1 - beta) * (leave - stay)
 
 
 class OptionCritic(Learner):
@@ -92,10 +82,11 @@ class OptionCritic(Learner):
         learning = frame.valid & ~context.frozen[0]
 
         beta = jax.nn.sigmoid(read(state.stop, *arrival))
-        next_option, high_leave = best(read(state.high, frame.next_observation))
-        leave, stay = read(state.low, frame.next_observation, next_option), read(state.low, *arrival)
-        high_target = option_target(frame.reward, discount, root_masks, beta, high_leave, read(state.high, *arrival))
-        low_target = option_target(frame.reward, discount, option_masks, beta, leave, stay)
+        next_option, top = best(read(state.high, frame.next_observation))
+        high_values = Arrival(top, read(state.high, *arrival))
+        low_values = Arrival(read(state.low, frame.next_observation, next_option), read(state.low, *arrival))
+        high_target = option_target(frame.reward, discount, root_masks, beta, high_values)
+        low_target = option_target(frame.reward, discount, option_masks, beta, low_values)
 
         def moved(table: jax.Array, index: tuple[Any, ...], when: jax.Array, change: Any) -> tuple[Any, Any]:
             old = read(table, *index)
@@ -115,7 +106,7 @@ class OptionCritic(Learner):
             learning,
             lambda old: step * policy_gradient(boltzmann(old, self.temperature), frame.action),
         )
-        gradient = termination_gradient(beta, leave, stay)
+        gradient = termination_gradient(beta, low_values)
         stop = moved(state.stop, arrival, learning & ~frame.terminated, lambda _: self.termination_rate * gradient)
 
         state = assign(state, high=high, low=low, action_value=action_value, preference=preference, stop=stop)

@@ -1,20 +1,24 @@
 """What the runner asks of a learner. Everything is written for one seed; the sweep adds the axes."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import jax
 from gymnax.environments import spaces as gymnax_spaces
 
 from hrl_jax.core.describe import describe, digest
 from hrl_jax.core.errors import InputError
+from hrl_jax.core.random import seed_key
 from hrl_jax.core.settings import Settings
 from hrl_jax.envs.world import World
 from hrl_jax.exact import Execution
 from hrl_jax.hierarchy import Masks, Mode, as_mode
+
+MAX_BATCH = 2**20  # frames between updates
 
 LEARNERS: dict[str, type["Learner"]] = {}
 """Every subclass of `Learner` that has been defined, by its command-line name."""
@@ -27,12 +31,18 @@ class Spaces:
     env: Any
     observation: Any = dataclasses.field(compare=False)
     action: Any = dataclasses.field(compare=False)
+    params: Any = dataclasses.field(compare=False)  # of one of the runs that share these spaces
     signature: str  # stands in for the two spaces, which compare by identity
 
     @classmethod
     def of(cls, world: World) -> "Spaces":
         spaces = world.env.observation_space(world.params), world.env.action_space(world.params)
-        return cls(world.structure, *spaces, digest(describe(spaces)))
+        return cls(world.structure, *spaces, world.params, digest(describe(spaces)))
+
+    @functools.cached_property
+    def example(self) -> Any:
+        """The shapes and types of one observation."""
+        return jax.eval_shape(lambda: self.env.reset_env(seed_key(0), self.params)[0])
 
 
 class Context(NamedTuple):
@@ -69,17 +79,27 @@ class Transition(NamedTuple):
 class Learner(Settings):
     """Base class of learners: settings as fields, and four pure methods."""
 
-    # Static facts, which a subclass may turn into fields or properties.
+    if TYPE_CHECKING:
+        num_envs: int = 1
+        unroll: int = 1
+    else:  # Without annotations, so that they are settings only where a subclass declares them.
+        num_envs = 1
+        unroll = 1  # frames of each environment between updates
+
     depth: ClassVar[int] = 1  # levels that decide: 1 is flat, and options make 2
-    num_envs: ClassVar[int] = 1
-    unroll: ClassVar[int] = 1  # frames of each environment between updates
     has_values: ClassVar[bool] = False  # whether it can act under value-guided modes
     # Whether `update` itself changes nothing when no frame is valid. If not, the runner copies the state.
     ignores_invalid: ClassVar[bool] = False
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    def __init_subclass__(cls, abstract: bool = False, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        LEARNERS[cls.label()] = cls
+        if not abstract:
+            LEARNERS[cls.label()] = cls
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.num_envs * self.unroll > MAX_BATCH:
+            raise InputError(f"num_envs × unroll is {self.num_envs * self.unroll:,}; the limit is {MAX_BATCH:,}")
 
     @classmethod
     def label(cls) -> str:
@@ -101,6 +121,10 @@ class Learner(Settings):
         """The new state, and a scalar loss or error. A seed has diverged once that is not finite."""
         raise NotImplementedError
 
+    def deployed(self, state: Any) -> Any:
+        """The state less what only `update` needs, such as a replay buffer. `act` gets this, and it is stored."""
+        return state
+
     def execution(self, state: Any, spaces: Spaces) -> Execution | None:
         """The deployed agent as tables, if it has that form. It can then be evaluated exactly."""
         return None
@@ -113,16 +137,17 @@ class Learner(Settings):
             raise InputError(f"{self.label()} has no values to guide interrupts; use sme or me")
         return mode
 
+    def discrete_size(self, spaces: Spaces, role: str) -> int:
+        """The number of values of the "observation" or "action" space, for a learner that needs it finite."""
+        space = getattr(spaces, role)
+        if not isinstance(space, gymnax_spaces.Discrete):
+            raise InputError(
+                f"{self.label()} needs a Discrete {role} space, but that of {spaces.env.name} is a {type(space).__name__}; try ppo"
+            )
+        return int(space.n)
+
     def table_shape(self, spaces: Spaces) -> tuple[int, int]:
-        """The numbers of states and actions, for a learner that needs both to be finite."""
-        for role in ("observation", "action"):
-            space = getattr(spaces, role)
-            if not isinstance(space, gymnax_spaces.Discrete):
-                raise InputError(
-                    f"{self.label()} is tabular and needs a Discrete {role} space, "
-                    f"but that of {spaces.env.name} is a {type(space).__name__}"
-                )
-        return int(spaces.observation.n), int(spaces.action.n)
+        return self.discrete_size(spaces, "observation"), self.discrete_size(spaces, "action")
 
 
 def only_frame(batch: Transition) -> Transition:

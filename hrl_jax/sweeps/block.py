@@ -59,6 +59,10 @@ class Block:
     def _all(self, value: Any) -> np.ndarray:
         return np.full(self.program.rows, value, np.int32)
 
+    @property
+    def agents(self) -> Any:
+        return self.program.kind.config.learner.deployed(self.runs.state)
+
     def counts(self) -> Count:
         return Count(*(np.array(count, np.int64) for count in self.runs.spent))
 
@@ -124,7 +128,7 @@ class Block:
             live, counts = self.live(), self.counts()
             agents = Deployed(
                 self.configs,
-                self.runs.state,
+                self.agents,
                 self._all(counts.episodes),
                 self._all(self.segments if number is None else number),
                 live,
@@ -135,7 +139,7 @@ class Block:
                 scores[:, self.segments] = np.where(live[:, None], np.asarray(score), np.nan)[: self.size]
             self.counts_at_eval[..., self.segments] = np.stack(counts)[:, : self.size]
             if self.protocol.snapshots:
-                self.snapshots.append(to_host(self.runs.state, self.size))
+                self.snapshots.append(to_host(self.agents, self.size))
         self.segments += 1
 
     def encode(self) -> memoryview:
@@ -155,19 +159,19 @@ class Block:
                 f"{n}_at_eval": (("run", "eval"), v) for n, v in zip(Count._fields, self.counts_at_eval, strict=True)
             }
             variables["mode"] = (("mode",), np.array(self.program.kind.evaluation.modes, object))
-        groups = {"agents": to_host(self.runs.state, self.size)}
+        groups = {"agents": to_host(self.agents, self.size)}
         groups |= {f"snapshots/{number}": snapshot for number, snapshot in enumerate(self.snapshots)}
         if not self.complete:
-            groups["checkpoint"] = to_host((self.configs, self.runs._replace(state=None, records=None)), self.size)
+            groups["checkpoint"] = to_host((self.configs, self.runs._replace(records=None)), self.size)
         timing = Timing(int(frames.sum()), **self.seconds)
         return encode(Header(self.complete, self.segments, width, list(variables), timing), variables, groups)
 
     def restore(self, file: BlockFile) -> None:
         kind, header = self.program.kind, file.header
         self.segments, self.seconds = (header.segments, dict(zip(Timing._fields[1:], header.timing[1:], strict=True)))
-        configs, runs = from_host(file.group("checkpoint"), (kind.config, kind.run._replace(state=None, records=None)))
+        configs, runs = from_host(file.group("checkpoint"), (kind.config, kind.run._replace(records=None)))
         records = np.zeros((1, *kind.run.records.shape), np.float32)
-        runs = runs._replace(state=from_host(file.group("agents"), kind.run.state), records=records)
+        runs = runs._replace(records=records)
         self.configs, self.runs = self._placed((configs, runs))
         if header.episodes:
             self.records = np.stack([file.variable(f"train_{name}") for name in self.metrics])

@@ -94,7 +94,7 @@ def _labelled(role: str, choices: Any) -> dict[str, Any]:
 
 
 def _label(value: Any) -> Any:
-    plain = describe(value)
+    plain = describe(getattr(value, "label", value))
     if isinstance(plain, bool | int | float | str):
         return plain
     return "none" if plain is None else str(tuple(plain) if isinstance(plain, list) else plain)

@@ -84,7 +84,7 @@ def evaluate(
         kinds[name] = kind_of(job, records[name], machine.devices)
         for block, positions, _ in runs.reader.locate(name, runs.seeds):
             if runs.reader.headers[block].complete:
-                from_host(agents.stored_states(runs, name, runs.seeds[positions[:1]]), kinds[name].run.state)
+                from_host(agents.stored_states(runs, name, runs.seeds[positions[:1]]), kinds[name].agent)
                 spans = [Span(name, *pair) for pair in as_ranges(np.sort(runs.seeds[positions]))]
                 planned.setdefault((block, kinds[name]), []).extend(spans)
     if not planned:
@@ -106,9 +106,7 @@ def evaluate(
         )
         with clock.charge(block.seconds, "eval_s"):
             block.begin(jobs)
-            state = from_host(
-                {leaf: np.concatenate([part[leaf] for part in states]) for leaf in states[0]}, kind.run.state
-            )
+            state = from_host({leaf: np.concatenate([part[leaf] for part in states]) for leaf in states[0]}, kind.agent)
             block.adopt(state=state, spent=Count(frames, episodes), diverged=diverged)
             block.end_segment(number=old.segments - 1)
         folder.write(folder.block(name), block.encode())

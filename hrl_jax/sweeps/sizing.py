@@ -72,7 +72,7 @@ def functions(protocol: Protocol) -> list[Callable[..., Any]]:
 def stored_bytes(kind: Kind, protocol: Protocol, episodes: float) -> int:
     """What one run of so many episodes takes, on disk and on the host until it is saved."""
     metrics = 4 * kind.run.records.shape[1]
-    agents = nbytes(kind.run.state) * (1 + protocol.snapshots * protocol.evals)
+    agents = nbytes(kind.agent) * (1 + protocol.snapshots * protocol.evals)
     return int(agents + metrics * (protocol.records * episodes + protocol.evals * len(kind.evaluation.modes)))
 
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from hrl_jax.learners.protocol import Context, Learner, Spaces, Transition
+from hrl_jax.training.resets import only_where
 
 Tree = TypeVar("Tree")
 
@@ -48,10 +49,16 @@ class Player:
     def spaces(self) -> Spaces:
         return self.context.spaces
 
-    def _reset(self, key: jax.Array, params: Any, totals: dict[str, jax.Array]) -> Episode:
-        observation, env_state = self.spaces.env.reset_env(key, params)
-        zeros = {name: jnp.float32(0) for name in totals}
-        return Episode(env_state, observation, self.learner.init_memory(self.spaces), zeros)
+    def _start(self, key: jax.Array, params: Any, like: Episode) -> tuple[Any, Any]:
+        """A reset, with the types that a step gives, so that loops compile once."""
+        fresh = self.spaces.env.reset_env(key, params)
+        return jax.tree.map(lambda leaf, old: jnp.asarray(leaf, old.dtype), fresh, (like.observation, like.env_state))
+
+    def _first(self, start: tuple[Any, Any], totals: dict[str, Any]) -> Episode:
+        observation, env_state = start
+        return Episode(
+            env_state, observation, self.learner.init_memory(self.spaces), dict.fromkeys(totals, jnp.float32(0))
+        )
 
     def step(self, keys: Keys, episode: Episode) -> tuple[Episode, Transition]:
         env = self.spaces.env
@@ -63,7 +70,8 @@ class Player:
         truncated = jnp.asarray(env.is_truncated(env_state, self.params), bool) & ~terminated
         gains = {"steps": 1, "return": reward, **decision.tallies}
         totals = {name: episode.totals.get(name, 0) + jnp.float32(gain) for name, gain in gains.items()}
-        totals["success"] = jnp.float32(info.get("success", jnp.nan))
+        latest = {"success": info.get("success", jnp.nan), **info.get("metrics", {})}
+        totals |= {name: jnp.float32(value) for name, value in latest.items()}
         transition = Transition(
             observation=episode.observation,
             action=decision.action,
@@ -77,13 +85,21 @@ class Player:
         return Episode(env_state, observation, decision.memory, totals), transition
 
     def begin(self, key: jax.Array) -> Episode:
-        """A first episode, with the types that a step gives it, so that loops compile once."""
-        stepped, _ = jax.eval_shape(self.step, Keys(key, key, key), self._reset(key, self.params, {}))
-        episode = self._reset(key, self.params, stepped.totals)
-        return jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), episode, stepped)
+        def stepped() -> Episode:
+            return self.step(Keys(key, key, key), self._first(self.spaces.env.reset_env(key, self.params), {}))[0]
+
+        like = jax.eval_shape(stepped)
+        episode = self._first(self._start(key, self.params, like), like.totals)
+        return jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), episode, like)
 
     def play(self, keys: Keys, episode: Episode, next_params: Any) -> tuple[Episode, Transition, dict[str, jax.Array]]:
         """Plays a frame. Returns the episode to go on with, the transition, and the totals up to it."""
         stepped, transition = self.step(keys, episode)
-        fresh = self._reset(keys.reset, next_params, stepped.totals)
-        return (select(transition.terminated | transition.truncated, fresh, stepped), transition, stepped.totals)
+        ended, current = transition.terminated | transition.truncated, (stepped.observation, stepped.env_state)
+        if getattr(self.spaces.env, "costly_reset", False):
+            start = only_where(ended, lambda inputs: self._start(*inputs, stepped), (keys.reset, next_params), current)
+        else:
+            start = select(ended, self._start(keys.reset, next_params, stepped), current)
+        fresh = self._first(start, stepped.totals)
+        memory, totals = select(ended, (fresh.memory, fresh.totals), (stepped.memory, stepped.totals))
+        return fresh._replace(memory=memory, totals=totals), transition, stepped.totals

@@ -96,6 +96,7 @@ class _Lane(NamedTuple):
     episode: Episode
     left: jax.Array  # episodes still to finish
     sums: dict[str, jax.Array]
+    counts: dict[str, jax.Array]  # of the episodes in which an environment's metric had a value
 
 
 def sampled_scores(spaces: Spaces, evaluation: Evaluation, agent: Deployed) -> Scores:
@@ -115,9 +116,10 @@ def sampled_scores(spaces: Spaces, evaluation: Evaluation, agent: Deployed) -> S
     def play(time: jax.Array, key: jax.Array, masks: Masks, lane: _Lane) -> _Lane:
         keys = Keys(*split(jax.random.fold_in(key, time), 3))
         episode, transition, totals = player(masks).play(keys, lane.episode, params)
-        counts = (transition.terminated | transition.truncated) & (lane.left > 0)
-        sums = {name: lane.sums[name] + jnp.where(counts, total, 0) for name, total in totals.items()}
-        return _Lane(episode, lane.left - counts, sums)
+        ended = (transition.terminated | transition.truncated) & (lane.left > 0)
+        known = {name: ended & (~jnp.isnan(total) | (name == "return")) for name, total in totals.items()}
+        sums = {name: lane.sums[name] + jnp.where(known[name], total, 0) for name, total in totals.items()}
+        return _Lane(episode, lane.left - ended, sums, jax.tree.map(jnp.add, lane.counts, known))
 
     def frame(carry: tuple[jax.Array, _Lane]) -> tuple[jax.Array, _Lane]:
         time, lanes = carry
@@ -125,6 +127,7 @@ def sampled_scores(spaces: Spaces, evaluation: Evaluation, agent: Deployed) -> S
 
     episodes = jax.vmap(lambda key, masks: player(masks).begin(key))(first_keys, masks)
     quotas = (evaluation.episodes + width - 1 - numbers) // width * agent.live
-    first = (jnp.int32(0), _Lane(episodes, quotas, episodes.totals))
+    first = (jnp.int32(0), _Lane(episodes, quotas, episodes.totals, episodes.totals))
     _, lanes = lax.while_loop(lambda carry: carry[1].left.any(), frame, first)
-    return {name: sums.reshape(modes, width).sum(1) / evaluation.episodes for name, sums in lanes.sums.items()}
+    sums, counts = jax.tree.map(lambda by_lane: by_lane.reshape(modes, width).sum(1), (lanes.sums, lanes.counts))
+    return jax.tree.map(jnp.divide, sums, counts)

@@ -1,5 +1,6 @@
 """The training loop of one seed: collect a batch, record the episodes that ended, update."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from hrl_jax.core.kernel import as_one_kernel
 from hrl_jax.core.random import seed_key, split
 from hrl_jax.core.settings import INT32_MAX
 from hrl_jax.core.tables import write
@@ -45,7 +47,7 @@ class Run(NamedTuple):
     episodes: Episode  # [num_envs, ...] in progress
     spent: Count
     updates: jax.Array
-    diverged: jax.Array  # the frame count when a reward or loss was not finite, or -1
+    diverged: Any  # the frame count when a reward or loss was not finite, or -1
     records: Any  # [RECORDS + batch, metrics] finished episodes, with metrics sorted by name
     recorded: Any
 
@@ -64,7 +66,7 @@ class Streams(NamedTuple):
         return cls(*split(seed_key(seed), len(cls._fields)))
 
 
-def _over(size: int, function: Callable[..., Any], *arguments: Any) -> Any:
+def over(size: int, function: Callable[..., Any], *arguments: Any) -> Any:
     """`vmap` over a leading axis, which for one element is left out: nested vmaps compile to slower code."""
     if size > 1:
         return jax.vmap(function)(*arguments)
@@ -84,7 +86,7 @@ def begin(spaces: Spaces, config: Config) -> Run:
     state_key, episode_key = split(Streams.of(config.seed).init)
     state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), learner.init(state_key, spaces))
     player = _player(spaces, config, state, Count(zero, zero), UNLIMITED)
-    episodes = _over(learner.num_envs, player.begin, jax.random.split(episode_key, learner.num_envs))
+    episodes = over(learner.num_envs, player.begin, jax.random.split(episode_key, learner.num_envs))
     records = jnp.zeros((RECORDS + learner.unroll * learner.num_envs, len(episodes.totals)), jnp.float32)
     return Run(state, episodes, Count(zero, zero), zero, jnp.int32(-1), records, zero)
 
@@ -102,14 +104,12 @@ def _record(run: Run, ended: jax.Array, totals: dict[str, jax.Array]) -> tuple[j
     return run.records.at[slots].set(rows, mode="drop"), run.recorded + ended.sum(dtype=jnp.int32)
 
 
-def iterate(spaces: Spaces, config: Config, run: Run, pause: Count, budget: Count) -> Run:
-    """Collects one batch and learns from it. A run that is not `running` is left as it is.
-
-    `pause` is looked at between batches and `budget` at every frame, so pausing never changes a run.
-    """
-    learner, streams, active = config.learner, Streams.of(config.seed), running(run, pause)
+def _collect(spaces: Spaces, run: Run, constants: tuple[Any, ...]) -> tuple[Run, Transition, Any]:
+    """Plays one batch. Returns the run, its transitions, and the episodes' totals at each."""
+    config, state, active, budget = constants
+    learner, streams = config.learner, Streams.of(config.seed)
     envs = jnp.arange(learner.num_envs, dtype=jnp.int32)
-    player = _player(spaces, config, run.state, run.spent, budget)
+    player = _player(spaces, config, state, run.spent, budget)
 
     def frame(carry: tuple[Episode, Count], time: Any) -> tuple[tuple[Episode, Count], tuple[Transition, Any]]:
         episodes, count = carry
@@ -120,11 +120,11 @@ def iterate(spaces: Spaces, config: Config, run: Run, pause: Count, budget: Coun
             keys = Keys(*split(jax.random.fold_in(streams.frames, number), 3))
             return player.play(keys, episode, next_params)
 
-        played, transitions, totals = _over(learner.num_envs, play, envs, episodes)
+        played, transitions, totals = over(learner.num_envs, play, envs, episodes)
         ended = (transitions.terminated | transitions.truncated).astype(jnp.int32)
         valid = active & Count(count.frames + envs, count.episodes + jnp.cumsum(ended) - ended).below(budget)
         count = Count(count.frames + valid.sum(dtype=jnp.int32), count.episodes + (valid * ended).sum(dtype=jnp.int32))
-        episodes = _over(learner.num_envs, select, valid, played, episodes)
+        episodes = over(learner.num_envs, select, valid, played, episodes)
         return (episodes, count), (transitions._replace(valid=valid), totals)
 
     if learner.unroll > 1:
@@ -133,11 +133,28 @@ def iterate(spaces: Spaces, config: Config, run: Run, pause: Count, budget: Coun
     else:
         (episodes, count), outputs = frame((run.episodes, run.spent), 0)
         batch, totals = jax.tree.map(lambda leaf: leaf[None], outputs)
+    return run._replace(episodes=episodes, spent=count), batch, totals
 
-    state, loss = learner.update(run.state, batch, jax.random.fold_in(streams.update, run.updates), player.context)
+
+def iterate(spaces: Spaces, config: Config, run: Run, pause: Count, budget: Count, fuse: bool = False) -> Run:
+    """Collects one batch and learns from it. A run that is not `running` is left as it is.
+
+    `pause` is looked at between batches and `budget` at every frame, so pausing never changes a run.
+    With `fuse`, the collecting is one CPU kernel.
+    """
+    learner, active = config.learner, running(run, pause)
+    collect = functools.partial(_collect, spaces)
+    arguments = (
+        Run(None, run.episodes, run.spent, run.updates, None, None, None),
+        (config, learner.deployed(run.state), active, budget),
+    )
+    played, batch, totals = as_one_kernel(collect, *arguments, small_dots=True) if fuse else collect(*arguments)
+
+    key = jax.random.fold_in(Streams.of(config.seed).update, run.updates)
+    state, loss = learner.update(run.state, batch, key, _player(spaces, config, None, run.spent, budget).context)
     if not learner.ignores_invalid:
         state = select(active, state, run.state)
     healthy = jnp.isfinite(loss) & jnp.all(jnp.isfinite(batch.reward) | ~batch.valid)
-    diverged = jnp.where(active & ~healthy, count.frames, run.diverged)
+    diverged = jnp.where(active & ~healthy, played.spent.frames, run.diverged)
     records, recorded = _record(run, batch.valid & (batch.terminated | batch.truncated), totals)
-    return Run(state, episodes, count, run.updates + active, diverged, records, recorded)
+    return Run(state, played.episodes, played.spent, run.updates + active, diverged, records, recorded)

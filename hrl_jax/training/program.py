@@ -62,8 +62,20 @@ class Kind:
         return self.devices[0].platform == "cpu"
 
     @property
+    def agent(self) -> Any:
+        """The shapes of a deployed learner's state."""
+        return self.config.learner.deployed(self.run.state)
+
+    @property
+    def batched(self) -> bool:
+        """Whether one run has a batch of its own to keep a core busy."""
+        return self.config.learner.num_envs * self.config.learner.unroll > 1
+
+    @property
     def lanes(self) -> int:
         """How many runs a CPU steps together. It never depends on the sweep, and so neither does rounding."""
+        if self.batched:
+            return 1
         return min(_CPU_LANES, 2 ** max((_LANE_BYTES // nbytes(self.run)).bit_length() - 1, 0))
 
     @property
@@ -87,9 +99,10 @@ def begin(kind: Kind, configs: Config) -> Run:
 
 def advance(kind: Kind, runs: Run, configs: Config, pause: Count, budget: Count, queue: jax.Array) -> Run:
     """Trains each run until its pause. `queue` orders a device's rows, those with work to do first."""
-    stride = max(_FRAMES_PER_CHECK // configs.learner.unroll, 1)
+    stride = 1 if kind.on_cpu and kind.batched else max(_FRAMES_PER_CHECK // configs.learner.unroll, 1)
     width = kind.lanes if kind.on_cpu else len(queue)
-    iterate = jax.vmap(functools.partial(loop.iterate, kind.spaces))
+    fuse = kind.on_cpu and kind.batched
+    iterate = functools.partial(loop.over, width, functools.partial(loop.iterate, kind.spaces, fuse=fuse))
 
     def stride_on(lanes: tuple[Any, ...]) -> tuple[Any, ...]:
         runs, configs, pause, budget = lanes
@@ -103,7 +116,8 @@ def advance(kind: Kind, runs: Run, configs: Config, pause: Count, budget: Count,
         block = (runs, *settings)
         return run_in_lanes(stride_on, running, block, queue, running(block).sum(dtype=jnp.int32), width)[0]
 
-    return _kernel(kind, train, runs, (queue, configs, pause, budget))
+    constants = (queue, configs, pause, budget)
+    return train(runs, constants) if fuse else _kernel(kind, train, runs, constants)
 
 
 def evaluate(kind: Kind, agents: Deployed) -> Scores:
@@ -136,7 +150,7 @@ class Program:
         by_function: dict[Callable[..., Any], tuple[Any, ...]] = {
             begin: (config,),
             advance: (run, config, count, count, number),
-            evaluate: (Deployed(config, run.state, number, number, flag),),
+            evaluate: (Deployed(config, self.kind.agent, number, number, flag),),
         }
         return shapes(by_function[function], self.rows)
 

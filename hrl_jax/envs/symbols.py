@@ -1,0 +1,35 @@
+"""Observations made of small whole numbers, which are stored compactly and expanded only for a network."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnax.environments import spaces
+
+
+class Group(NamedTuple):
+    """A run of entries, each from 0 to `high`. An entry of 0 has no feature."""
+
+    length: int
+    high: int
+    counts: bool = False  # whether an entry also sets the features of the smaller numbers
+
+
+class Symbols(spaces.Box):
+    def __init__(self, *groups: Group) -> None:
+        self.groups = groups
+        high = np.repeat([group.high for group in groups], [group.length for group in groups])
+        super().__init__(0, high, high.shape, jnp.uint8 if high.max() < 256 else jnp.int16)
+
+    def features(self, observation: Any) -> jax.Array:
+        """Zeros and ones, for observations with any leading axes."""
+        parts, start = [], 0
+        for length, high, counts in self.groups:
+            entries, levels = (
+                observation[..., None, start : start + length],
+                np.arange(1, high + 1, dtype=self.dtype)[:, None],
+            )
+            parts.append((entries >= levels if counts else entries == levels).reshape(*observation.shape[:-1], -1))
+            start += length
+        return jnp.concatenate(parts, -1).astype(jnp.float32)

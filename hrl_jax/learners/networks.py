@@ -1,0 +1,90 @@
+"""The networks that every deep learner shares."""
+
+import math
+from typing import Any, Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnax.environments import spaces as gymnax_spaces
+
+from hrl_jax.core.errors import InputError
+from hrl_jax.core.settings import as_number
+from hrl_jax.envs.symbols import Symbols
+from hrl_jax.learners.protocol import Spaces
+
+_MOST_FEATURES = 100_000
+
+
+def as_widths(widths: Any) -> tuple[int, ...]:
+    """Hidden layers from their widths, or from text such as "64:64"."""
+    listed = (
+        widths.strip("()[] ").replace(",", ":").split(":")
+        if isinstance(widths, str)
+        else np.atleast_1d(widths).tolist()
+    )
+    if len(listed) > 32:
+        raise InputError(f"{len(listed)} hidden layers are too many; the limit is 32")
+    return tuple(as_number("a hidden layer's width", width, int, 1, 16_384) for width in listed if width != "")
+
+
+def _features(space: Any, observation: Any, leading: tuple[int, ...]) -> jax.Array:
+    if isinstance(space, gymnax_spaces.Dict):
+        parts = [_features(part, observation[name], leading) for name, part in space.spaces.items()]
+    elif isinstance(space, gymnax_spaces.Tuple):
+        parts = [_features(part, entry, leading) for part, entry in zip(space.spaces, observation, strict=True)]
+    elif isinstance(space, gymnax_spaces.Discrete):
+        if space.n > _MOST_FEATURES:
+            raise InputError(
+                f"{space.n:,} discrete observations are too many to encode; the limit is {_MOST_FEATURES:,}"
+            )
+        parts = [jax.nn.one_hot(observation, space.n)]
+    else:
+        parts = [space.features(observation)] if isinstance(space, Symbols) else jax.tree.leaves(observation)
+    return jnp.concatenate([jnp.asarray(part, jnp.float32).reshape(*leading, -1) for part in parts], -1)
+
+
+def features(spaces: Spaces, observation: Any) -> jax.Array:
+    """Observations, with any leading axes, as flat vectors: one-hot where they are discrete."""
+    shape, own = jnp.shape(jax.tree.leaves(observation)[0]), jax.tree.leaves(spaces.example)[0].shape
+    return _features(spaces.observation, observation, shape[: len(shape) - len(own)])
+
+
+def _uniform(fan_in: int) -> Any:
+    """PyTorch's default for a linear layer."""
+    return lambda key, shape, dtype: jax.random.uniform(key, shape, dtype, -(fan_in**-0.5), fan_in**-0.5)
+
+
+class MLP(nn.Module):
+    """With `gain`, weights are orthogonal and that is the last layer's scale."""
+
+    hidden: tuple[int, ...]
+    outputs: int
+    activation: Literal["tanh", "relu"]
+    gain: float | None = None
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        for layer, width in enumerate((*self.hidden, self.outputs)):
+            last = layer == len(self.hidden)
+            kernel = bias = _uniform(x.shape[-1])
+            if self.gain is not None:
+                kernel, bias = nn.initializers.orthogonal(self.gain if last else math.sqrt(2)), nn.initializers.zeros
+            x = nn.Dense(width, kernel_init=kernel, bias_init=bias)(x)
+            x = x if last else getattr(nn, self.activation)(x)
+        return x
+
+    def create(self, key: jax.Array, spaces: Spaces) -> Any:
+        """New parameters for an environment's observations."""
+        return self.init(key, features(spaces, jax.tree.map(jnp.zeros_like, spaces.example)))
+
+
+def pick(table: jax.Array, index: jax.Array) -> jax.Array:
+    """`table[n, index[n]]` for each n. A mask, because the gradient of a gather is a slow scatter."""
+    mask = jax.nn.one_hot(index, table.shape[index.ndim], dtype=table.dtype)
+    return (table * mask.reshape(mask.shape + (1,) * (table.ndim - mask.ndim))).sum(index.ndim)
+
+
+def masked_mean(values: jax.Array, valid: jax.Array) -> jax.Array:
+    return jnp.where(valid, values, 0).sum() / jnp.maximum(valid.sum(), 1)

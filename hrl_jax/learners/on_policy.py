@@ -1,0 +1,160 @@
+"""PPO (Schulman et al. 2017) and A2C (Mnih et al. 2016), with Stable-Baselines3's semantics."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import lax
+
+from hrl_jax.core.errors import InputError
+from hrl_jax.core.random import split
+from hrl_jax.core.settings import setting
+from hrl_jax.core.tables import read
+from hrl_jax.learners import returns
+from hrl_jax.learners.distributions import Categorical, Gaussian, action_size, for_env, is_continuous
+from hrl_jax.learners.networks import MLP, as_widths, features, masked_mean
+from hrl_jax.learners.optimisers import Trained, clipped
+from hrl_jax.learners.protocol import MAX_BATCH, Context, Decision, Learner, Spaces, Transition
+
+
+class Sample(NamedTuple):
+    observation: Any
+    action: jax.Array
+    log_prob: jax.Array  # when it was taken
+    advantage: jax.Array
+    target: jax.Array
+    valid: jax.Array
+
+
+class OnPolicy(Learner, abstract=True):
+    """Separate actor and critic networks, trained on each batch's generalised advantages."""
+
+    ignores_invalid: ClassVar[bool] = True
+
+    hidden: tuple[int, ...] = setting((64, 64), convert=as_widths)
+    discount: float = setting(0.99, low=0, high=1)
+    gae_lambda: float = setting(0.95, low=0, high=1)
+    value_weight: float = setting(0.5, low=0)
+    entropy_weight: float = setting(0.0, low=0)
+    max_grad_norm: float = setting(0.5, low=1e-9)
+    greedy: bool = False  # deploy the likeliest action, which in a deterministic world can loop for ever
+
+    def optimiser(self) -> optax.GradientTransformation:
+        raise NotImplementedError
+
+    def policy_loss(self, log_prob: jax.Array, sample: Sample) -> jax.Array:
+        raise NotImplementedError
+
+    def learn(self, state: Trained, samples: Sample, key: jax.Array, spaces: Spaces) -> tuple[Trained, jax.Array]:
+        return state.descend(self.optimiser(), lambda params: self.loss(params, samples, spaces), samples.valid.any())
+
+    def _actor(self, spaces: Spaces) -> MLP:
+        return MLP(self.hidden, action_size(spaces.action), "tanh", gain=0.01)
+
+    def _critic(self) -> MLP:
+        return MLP(self.hidden, 1, "tanh", gain=1.0)
+
+    def policy(self, params: Any, observation: Any, spaces: Spaces) -> Categorical | Gaussian:
+        outputs: Any = self._actor(spaces).apply(params["actor"], features(spaces, observation))
+        return Gaussian(outputs, params["log_std"]) if is_continuous(spaces.action) else Categorical(outputs)
+
+    def value(self, params: Any, observation: Any, spaces: Spaces) -> jax.Array:
+        outputs: Any = self._critic().apply(params["critic"], features(spaces, observation))
+        return outputs[..., 0]
+
+    def init(self, key: jax.Array, spaces: Spaces) -> Trained:
+        actor_key, critic_key = split(key)
+        params = {
+            "actor": self._actor(spaces).create(actor_key, spaces),
+            "critic": self._critic().create(critic_key, spaces),
+        }
+        if is_continuous(spaces.action):
+            params["log_std"] = jnp.zeros(action_size(spaces.action), jnp.float32)
+        return Trained.start(params, self.optimiser())
+
+    def deployed(self, state: Trained) -> Trained:
+        return Trained(state.params)
+
+    def act(self, state: Trained, memory: Any, observation: Any, key: jax.Array, context: Context) -> Decision:
+        policy = self.policy(state.params, observation, context.spaces)
+        action = policy.mode() if self.greedy and not context.exploring else policy.sample(key)
+        return Decision(for_env(context.spaces.action, action), extras=(action, policy.log_prob(action)))
+
+    def loss(self, params: Any, sample: Sample, spaces: Spaces) -> jax.Array:
+        policy, error = (
+            self.policy(params, sample.observation, spaces),
+            self.value(params, sample.observation, spaces) - sample.target,
+        )
+        losses = self.policy_loss(policy.log_prob(sample.action), sample) + self.value_weight * error**2
+        return masked_mean(losses - self.entropy_weight * policy.entropy(), sample.valid)
+
+    def update(self, state: Trained, batch: Transition, key: jax.Array, context: Context) -> tuple[Trained, jax.Array]:
+        def value(observation: Any) -> jax.Array:
+            return self.value(state.params, observation, context.spaces)
+
+        values, last = value(batch.observation), value(jax.tree.map(lambda leaf: leaf[-1:], batch.next_observation))
+        # The next frame's observation is the next observation, unless an episode or the budget ran out.
+        next_values = lax.cond(
+            jnp.any(batch.truncated | ~batch.valid),
+            lambda: value(batch.next_observation),
+            lambda: jnp.concatenate([values[1:], last]),
+        )
+        advantages = returns.advantages(batch, values, next_values, self.discount, self.gae_lambda)
+        samples = Sample(batch.observation, *batch.extras, advantages, advantages + values, batch.valid)
+        return self.learn(state, jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), samples), key, context.spaces)
+
+
+class A2C(OnPolicy):
+    """Advantage actor-critic: one RMSProp step on each short batch."""
+
+    num_envs: int = setting(16, low=1, high=MAX_BATCH)
+    unroll: int = setting(5, low=1, high=MAX_BATCH)
+    learning_rate: float = setting(7e-4, low=0)
+    gae_lambda: float = setting(1.0, low=0, high=1)
+
+    def optimiser(self) -> optax.GradientTransformation:
+        return clipped(self.max_grad_norm, optax.rmsprop(self.learning_rate, 0.99, 1e-5, eps_in_sqrt=False))
+
+    def policy_loss(self, log_prob: jax.Array, sample: Sample) -> jax.Array:
+        return -log_prob * sample.advantage
+
+
+class PPO(OnPolicy):
+    """Proximal policy optimisation, for discrete and continuous actions."""
+
+    num_envs: int = setting(8, low=1, high=MAX_BATCH)
+    unroll: int = setting(128, low=1, high=MAX_BATCH)
+    learning_rate: float = setting(1e-3, low=0)
+    entropy_weight: float = setting(0.01, low=0)
+    epochs: int = setting(4, low=1, high=1000)
+    minibatches: int = setting(4, low=1)
+    clip: float = setting(0.2, low=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (frames := self.num_envs * self.unroll) % self.minibatches:
+            nearest = min((n for n in range(1, frames + 1) if frames % n == 0), key=lambda n: abs(n - self.minibatches))
+            raise InputError(
+                f"minibatches must divide num_envs × unroll = {frames}; the nearest valid value is {nearest}"
+            )
+
+    def optimiser(self) -> optax.GradientTransformation:
+        return clipped(self.max_grad_norm, optax.adam(self.learning_rate, eps=1e-5))
+
+    def policy_loss(self, log_prob: jax.Array, sample: Sample) -> jax.Array:
+        count, centred = sample.valid.sum(), sample.advantage - masked_mean(sample.advantage, sample.valid)
+        deviation = jnp.sqrt(masked_mean(centred**2, sample.valid) * count / jnp.maximum(count - 1, 1))
+        advantage = jnp.where(count > 1, centred / (deviation + 1e-8), sample.advantage)
+        ratio = jnp.exp(log_prob - sample.log_prob)
+        return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - self.clip, 1 + self.clip) * advantage)
+
+    def learn(self, state: Trained, samples: Sample, key: jax.Array, spaces: Spaces) -> tuple[Trained, jax.Array]:
+        def step(state: Trained, rows: jax.Array) -> tuple[Trained, jax.Array]:
+            return OnPolicy.learn(self, state, jax.tree.map(lambda leaf: read(leaf, rows), samples), key, spaces)
+
+        orders = jax.vmap(lambda key: jax.random.permutation(key, len(samples.valid)))(
+            jax.random.split(key, self.epochs)
+        )
+        state, losses = lax.scan(step, state, orders.reshape(self.epochs * self.minibatches, -1))
+        return state, losses.mean()

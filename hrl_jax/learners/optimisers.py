@@ -1,0 +1,32 @@
+"""Gradient steps, as Stable-Baselines3 takes them."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+
+class Trained(NamedTuple):
+    """Parameters with their optimiser's state, which a deployed agent does without."""
+
+    params: Any
+    optimiser: Any = None
+
+    @classmethod
+    def start(cls, params: Any, optimiser: optax.GradientTransformation) -> "Trained":
+        return cls(params, optimiser.init(params))
+
+    def descend(
+        self, optimiser: optax.GradientTransformation, loss: Callable[[Any], jax.Array], when: Any
+    ) -> tuple["Trained", jax.Array]:
+        """One step down the loss, which changes nothing unless `when`."""
+        value, gradients = jax.value_and_grad(loss)(self.params)
+        updates, state = optimiser.update(gradients, self.optimiser)
+        stepped = Trained(optax.apply_updates(self.params, updates), state)
+        return jax.tree.map(lambda new, old: jnp.where(when, new, old), stepped, self), jnp.where(when, value, 0)
+
+
+def clipped(max_norm: Any, optimiser: optax.GradientTransformation) -> optax.GradientTransformation:
+    return optax.chain(optax.clip_by_global_norm(max_norm), optimiser)

@@ -1,0 +1,50 @@
+import re
+import runpy
+import sys
+
+import pytest
+from helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```(python|toml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+def read(page):
+    return page.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(read(page))], ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
+    """A TOML block's first line names the file to save it as."""
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "__main__"}
+    for language, code in BLOCK.findall(read(page)):
+        if language == "toml":
+            (tmp_path / code.split()[1]).write_text(code, encoding="utf-8")
+        else:
+            exec(compile(code, page.name, "exec"), names)
+    assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", read(page)):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", read(path), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize(
+    ("script", "arguments", "written"),
+    [
+        ("p1_figure5.py", "--seeds 2 --episodes 20 --out figure.png", "figure.png"),
+        ("tensorboard_sweep.py", "logs --seeds 2", "logs/psif-1s/events*"),
+    ],
+)
+def test_a_script_runs_at_a_small_size(script, arguments, written, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [script, *arguments.split()])
+    runpy.run_path(str(ROOT / "scripts" / script), run_name="__main__")
+    assert next(tmp_path.glob(written)).stat().st_size > 500
