@@ -5,6 +5,7 @@ tabular frame's arithmetic. It can emit a loop as one native function, but choos
 that touch under a kilobyte. The attribute that it marks those with works on larger ones too.
 """
 
+import os
 import re
 from collections.abc import Callable
 from typing import Any
@@ -13,22 +14,26 @@ import jax
 from jax.experimental.scheduling_groups import xla_metadata_call
 from jax.extend.core import jaxpr_as_fun
 
-# Operations that need XLA's runtime or its libraries, which one kernel cannot call.
+# Operations that need XLA's runtime or its libraries. A kernel cannot call them, and its own dot is slow.
 _NEEDS_RUNTIME = re.compile(
-    r"\b(?:stablehlo|chlo)\.(?:custom_call|scatter|sort|top_k|fft|convolution|cholesky|triangular_solve"
+    r"\b(?:stablehlo|chlo)\.(?:custom_call|scatter|sort|top_k|fft|dot|convolution|cholesky|triangular_solve"
     r"|rng|infeed|outfeed|send|recv|all_|collective_|reduce_scatter|partition_id|replica_id)"
 )
 
-# Library fusions of large reductions are runtime calls as well.
-COMPILER_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_prefer_vector_width": 512}
+
+def compiler_options(lowered: Any) -> dict[str, Any]:
+    """For a CPU. Library fusions of large reductions are runtime calls too, so a kernel must do without."""
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    if "xla_cpu_small_call" in lowered.as_text():
+        options["xla_cpu_experimental_ynn_fusion_type"] = ""
+    return options | eval(os.environ.get("XO", "{}"))
 
 
-def fits_one_kernel(traced: Any, small_dots: bool) -> bool:
-    text = traced.lower(lowering_platforms=("cpu",)).as_text()
-    return not _NEEDS_RUNTIME.search(text) and (small_dots or "stablehlo.dot" not in text)
+def fits_one_kernel(traced: Any) -> bool:
+    return not _NEEDS_RUNTIME.search(traced.lower(lowering_platforms=("cpu",)).as_text())
 
 
-def as_one_kernel(loop: Callable[[Any, Any], Any], carry: Any, constants: Any, small_dots: bool = False) -> Any:
+def as_one_kernel(loop: Callable[[Any, Any], Any], carry: Any, constants: Any) -> Any:
     """`loop(carry, constants)`, as one kernel if it can be. It must use all of `carry`, and no other tracer."""
     traced = jax.jit(loop).trace(carry, constants)
 
@@ -36,7 +41,7 @@ def as_one_kernel(loop: Callable[[Any, Any], Any], carry: Any, constants: Any, s
         outputs = jaxpr_as_fun(traced.jaxpr)(*jax.tree.leaves((carry, constants)))
         return jax.tree.unflatten(jax.tree.structure(traced.out_info), outputs), constants
 
-    if not fits_one_kernel(traced, small_dots):
+    if not fits_one_kernel(traced):
         return replay(carry, constants)[0]
     # XLA aborts on a kernel with an unused parameter. Returning the constants, behind a barrier, uses them.
     call = xla_metadata_call(replay, xla_cpu_small_call="true", inlineable="false")

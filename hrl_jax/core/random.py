@@ -62,3 +62,13 @@ def seed_key(seed: ArrayLike) -> jax.Array:
 def split(key: jax.Array, count: int = 2) -> list[jax.Array]:
     """Like `jax.random.split`, but never builds the array of keys, so the compiler drops unused ones."""
     return [jax.random.fold_in(key, index) for index in range(count)]
+
+
+def permutations(key: jax.Array, count: int, size: int) -> jax.Array:
+    """[count, size] random orders."""
+    if size > 2**16:
+        return jax.vmap(lambda key: jax.random.permutation(key, size))(jax.random.split(key, count))
+    # Sorting one array, with each index in the low bits of its random word, is several times faster on a CPU.
+    low = np.uint32(2 ** (size - 1).bit_length() - 1)
+    words = jax.random.bits(key, (count, size), np.uint32) & ~low | _indices((size,))
+    return (lax.sort(words, is_stable=False) & low).astype(np.int32)

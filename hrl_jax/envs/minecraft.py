@@ -195,13 +195,13 @@ class Minecraft(Settings, environment.Environment):
     def observation_space(self, params: MinecraftParams | None = None) -> Symbols:
         inner, codes, rules = self.size - 2, len(self.rules.kinds) - 1, self.rules
         view = (
-            [Group(inner**2, codes), Group(1, inner**2 - 1)]
+            [Group(inner**2, codes, "number"), Group(1, inner**2 - 1)]
             if self.encoding == "grid"
             else [Group((2 * inner - 1) ** 2, codes)]
         )
         codes_used = np.ravel(self.layout) if self.layout else np.array(terrain.scattered(rules))
         most = sum(int((codes_used == rules.kinds.index(name)).sum()) for name, _ in rules.resources)
-        return Symbols(*view, Group(1, len(DIRECTIONS) - 1), Group(len(rules.items), most, counts=True))
+        return Symbols(*view, Group(1, len(DIRECTIONS) - 1), Group(len(rules.items), most, "count"))
 
     def render(self, state: MinecraftState, params: MinecraftParams | None = None) -> str:
         """The map as text, with P2's codes and an arrow for the agent, over the inventory."""

@@ -1,6 +1,6 @@
 """Observations made of small whole numbers, which are stored compactly and expanded only for a network."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +9,11 @@ from gymnax.environments import spaces
 
 
 class Group(NamedTuple):
-    """A run of entries, each from 0 to `high`. An entry of 0 has no feature."""
+    """A run of entries, each from 0 to `high`, and how a network sees one. An entry of 0 sets no feature."""
 
     length: int
     high: int
-    counts: bool = False  # whether an entry also sets the features of the smaller numbers
+    seen_as: Literal["one-hot", "count", "number"] = "one-hot"  # a count sets the features up to its own
 
 
 class Symbols(spaces.Box):
@@ -23,13 +23,11 @@ class Symbols(spaces.Box):
         super().__init__(0, high, high.shape, jnp.uint8 if high.max() < 256 else jnp.int16)
 
     def features(self, observation: Any) -> jax.Array:
-        """Zeros and ones, for observations with any leading axes."""
+        """For observations with any leading axes."""
         parts, start = [], 0
-        for length, high, counts in self.groups:
-            entries, levels = (
-                observation[..., None, start : start + length],
-                np.arange(1, high + 1, dtype=self.dtype)[:, None],
-            )
-            parts.append((entries >= levels if counts else entries == levels).reshape(*observation.shape[:-1], -1))
+        for length, high, seen_as in self.groups:
+            entries, levels = observation[..., None, start : start + length], np.arange(1, high + 1, dtype=self.dtype)[:, None]
+            part = {"one-hot": entries == levels, "count": entries >= levels, "number": entries / high}[seen_as]
+            parts.append(part.reshape(*observation.shape[:-1], -1).astype(jnp.float32))
             start += length
-        return jnp.concatenate(parts, -1).astype(jnp.float32)
+        return jnp.concatenate(parts, -1)

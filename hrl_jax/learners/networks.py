@@ -64,16 +64,17 @@ class MLP(nn.Module):
     activation: Literal["tanh", "relu"]
     gain: float | None = None
 
+    def _initialisers(self, inputs: int, gain: float | None) -> dict[str, Any]:
+        if self.gain is None:
+            return {"kernel_init": _uniform(inputs), "bias_init": _uniform(inputs)}
+        return {"kernel_init": nn.initializers.orthogonal(gain or math.sqrt(2))}
+
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        for layer, width in enumerate((*self.hidden, self.outputs)):
-            last = layer == len(self.hidden)
-            kernel = bias = _uniform(x.shape[-1])
-            if self.gain is not None:
-                kernel, bias = nn.initializers.orthogonal(self.gain if last else math.sqrt(2)), nn.initializers.zeros
-            x = nn.Dense(width, kernel_init=kernel, bias_init=bias)(x)
-            x = x if last else getattr(nn, self.activation)(x)
-        return x
+        for width in self.hidden:
+            x = getattr(nn, self.activation)(nn.Dense(width, **self._initialisers(x.shape[-1], None))(x))
+        # With its few outputs as rows, the last layer's gradient fills a CPU's vectors.
+        return nn.Einsum((self.outputs, x.shape[-1]), "...i,oi->...o", **self._initialisers(x.shape[-1], self.gain))(x)
 
     def create(self, key: jax.Array, spaces: Spaces) -> Any:
         """New parameters for an environment's observations."""

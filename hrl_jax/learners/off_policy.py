@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import lax
 
+from hrl_jax.core.errors import InputError
 from hrl_jax.core.settings import setting
 from hrl_jax.learners.networks import MLP, as_widths
 from hrl_jax.learners.optimisers import Trained, clipped
@@ -53,13 +54,18 @@ class OffPolicy(Learner, abstract=True):
     epsilon: float = setting(0.05, low=0, high=1)  # once it has fallen
     exploration_fraction: float = setting(0.1, low=0, high=1)  # of the budget, over which it falls
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.capacity < (batch := self.num_envs * self.unroll):
+            raise InputError(f"capacity must hold num_envs × unroll frames; the nearest valid value is {batch}")
+
     def optimiser(self) -> optax.GradientTransformation:
         return clipped(self.max_grad_norm, optax.adam(self.learning_rate))
 
     def new_critic(self, key: jax.Array, network: MLP, spaces: Spaces) -> Critic:
         params = network.create(key, spaces)
         example = Remembered(spaces.example, jnp.int32(0), jnp.float32(0), spaces.example, jnp.bool_(False))
-        replay = Replay.empty(example, self.capacity, self.num_envs * self.unroll)
+        replay = Replay.empty(example, self.capacity)
         return Critic(Trained.start(params, self.optimiser()), params, replay, jnp.int32(0))
 
     def exploration(self, critic: Critic, context: Context) -> jax.Array:
@@ -77,18 +83,17 @@ class OffPolicy(Learner, abstract=True):
         key: jax.Array,
         loss: Callable[[Any, Any, Remembered], jax.Array],
     ) -> tuple[Critic, jax.Array]:
-        """Remembers the batch, then descends `loss(params, target params, sample)`. A batch that the budget cut is dropped."""
-        whole = batch.valid.all()
+        """Remembers the batch, then descends `loss(params, target params, sample)`."""
         remembered = Remembered(batch.observation, choice, batch.reward, batch.next_observation, batch.terminated)
-        replay = critic.replay.add(jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), remembered), whole)
-        frames = critic.frames + whole * batch.valid.size
+        replay = critic.replay.add(*jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), (remembered, batch.valid)))
+        frames = replay.added
         due = frames // self.target_period > critic.frames // self.target_period
         target = optax.tree.where(due, critic.online.params, critic.target)
 
         def step(online: Trained, key: jax.Array) -> tuple[Trained, jax.Array]:
             sample = replay.sample(key, self.batch_size)
             return online.descend(
-                self.optimiser(), lambda params: loss(params, target, sample), whole & (frames > self.learning_starts)
+                self.optimiser(), lambda params: loss(params, target, sample), batch.valid.any() & (frames > self.learning_starts)
             )
 
         online, losses = lax.scan(step, critic.online, jax.random.split(key, self.gradient_steps))

@@ -8,7 +8,7 @@ import optax
 from jax import lax
 
 from hrl_jax.core.errors import InputError
-from hrl_jax.core.random import split
+from hrl_jax.core.random import permutations, split
 from hrl_jax.core.settings import setting
 from hrl_jax.core.tables import read
 from hrl_jax.learners import returns
@@ -19,7 +19,7 @@ from hrl_jax.learners.protocol import MAX_BATCH, Context, Decision, Learner, Spa
 
 
 class Sample(NamedTuple):
-    observation: Any
+    features: jax.Array
     action: jax.Array
     log_prob: jax.Array  # when it was taken
     advantage: jax.Array
@@ -55,12 +55,12 @@ class OnPolicy(Learner, abstract=True):
     def _critic(self) -> MLP:
         return MLP(self.hidden, 1, "tanh", gain=1.0)
 
-    def policy(self, params: Any, observation: Any, spaces: Spaces) -> Categorical | Gaussian:
-        outputs: Any = self._actor(spaces).apply(params["actor"], features(spaces, observation))
+    def policy(self, params: Any, features: jax.Array, spaces: Spaces) -> Categorical | Gaussian:
+        outputs: Any = self._actor(spaces).apply(params["actor"], features)
         return Gaussian(outputs, params["log_std"]) if is_continuous(spaces.action) else Categorical(outputs)
 
-    def value(self, params: Any, observation: Any, spaces: Spaces) -> jax.Array:
-        outputs: Any = self._critic().apply(params["critic"], features(spaces, observation))
+    def value(self, params: Any, features: jax.Array) -> jax.Array:
+        outputs: Any = self._critic().apply(params["critic"], features)
         return outputs[..., 0]
 
     def init(self, key: jax.Array, spaces: Spaces) -> Trained:
@@ -77,23 +77,21 @@ class OnPolicy(Learner, abstract=True):
         return Trained(state.params)
 
     def act(self, state: Trained, memory: Any, observation: Any, key: jax.Array, context: Context) -> Decision:
-        policy = self.policy(state.params, observation, context.spaces)
+        policy = self.policy(state.params, features(context.spaces, observation), context.spaces)
         action = policy.mode() if self.greedy and not context.exploring else policy.sample(key)
         return Decision(for_env(context.spaces.action, action), extras=(action, policy.log_prob(action)))
 
     def loss(self, params: Any, sample: Sample, spaces: Spaces) -> jax.Array:
-        policy, error = (
-            self.policy(params, sample.observation, spaces),
-            self.value(params, sample.observation, spaces) - sample.target,
-        )
+        policy, error = self.policy(params, sample.features, spaces), self.value(params, sample.features) - sample.target
         losses = self.policy_loss(policy.log_prob(sample.action), sample) + self.value_weight * error**2
         return masked_mean(losses - self.entropy_weight * policy.entropy(), sample.valid)
 
     def update(self, state: Trained, batch: Transition, key: jax.Array, context: Context) -> tuple[Trained, jax.Array]:
         def value(observation: Any) -> jax.Array:
-            return self.value(state.params, observation, context.spaces)
+            return self.value(state.params, features(context.spaces, observation))
 
-        values, last = value(batch.observation), value(jax.tree.map(lambda leaf: leaf[-1:], batch.next_observation))
+        seen = features(context.spaces, batch.observation)
+        values, last = self.value(state.params, seen), value(jax.tree.map(lambda leaf: leaf[-1:], batch.next_observation))
         # The next frame's observation is the next observation, unless an episode or the budget ran out.
         next_values = lax.cond(
             jnp.any(batch.truncated | ~batch.valid),
@@ -101,7 +99,7 @@ class OnPolicy(Learner, abstract=True):
             lambda: jnp.concatenate([values[1:], last]),
         )
         advantages = returns.advantages(batch, values, next_values, self.discount, self.gae_lambda)
-        samples = Sample(batch.observation, *batch.extras, advantages, advantages + values, batch.valid)
+        samples = Sample(seen, *batch.extras, advantages, advantages + values, batch.valid)
         return self.learn(state, jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), samples), key, context.spaces)
 
 
@@ -153,8 +151,6 @@ class PPO(OnPolicy):
         def step(state: Trained, rows: jax.Array) -> tuple[Trained, jax.Array]:
             return OnPolicy.learn(self, state, jax.tree.map(lambda leaf: read(leaf, rows), samples), key, spaces)
 
-        orders = jax.vmap(lambda key: jax.random.permutation(key, len(samples.valid)))(
-            jax.random.split(key, self.epochs)
-        )
+        orders = permutations(key, self.epochs, len(samples.valid))
         state, losses = lax.scan(step, state, orders.reshape(self.epochs * self.minibatches, -1))
         return state, losses.mean()

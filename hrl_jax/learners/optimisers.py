@@ -29,4 +29,5 @@ class Trained(NamedTuple):
 
 
 def clipped(max_norm: Any, optimiser: optax.GradientTransformation) -> optax.GradientTransformation:
-    return optax.chain(optax.clip_by_global_norm(max_norm), optimiser)
+    # On one flat vector, a step is a few operations and not a few for each layer.
+    return optax.flatten(optax.chain(optax.clip_by_global_norm(max_norm), optimiser))

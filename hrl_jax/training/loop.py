@@ -1,6 +1,5 @@
 """The training loop of one seed: collect a batch, record the episodes that ended, update."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from hrl_jax.core.kernel import as_one_kernel
 from hrl_jax.core.random import seed_key, split
 from hrl_jax.core.settings import INT32_MAX
 from hrl_jax.core.tables import write
@@ -104,12 +102,10 @@ def _record(run: Run, ended: jax.Array, totals: dict[str, jax.Array]) -> tuple[j
     return run.records.at[slots].set(rows, mode="drop"), run.recorded + ended.sum(dtype=jnp.int32)
 
 
-def _collect(spaces: Spaces, run: Run, constants: tuple[Any, ...]) -> tuple[Run, Transition, Any]:
+def _collect(player: Player, config: Config, run: Run, active: jax.Array, budget: Count) -> tuple[Run, Transition, Any]:
     """Plays one batch. Returns the run, its transitions, and the episodes' totals at each."""
-    config, state, active, budget = constants
-    learner, streams = config.learner, Streams.of(config.seed)
+    spaces, learner, streams = player.spaces, config.learner, Streams.of(config.seed)
     envs = jnp.arange(learner.num_envs, dtype=jnp.int32)
-    player = _player(spaces, config, state, run.spent, budget)
 
     def frame(carry: tuple[Episode, Count], time: Any) -> tuple[tuple[Episode, Count], tuple[Transition, Any]]:
         episodes, count = carry
@@ -136,22 +132,16 @@ def _collect(spaces: Spaces, run: Run, constants: tuple[Any, ...]) -> tuple[Run,
     return run._replace(episodes=episodes, spent=count), batch, totals
 
 
-def iterate(spaces: Spaces, config: Config, run: Run, pause: Count, budget: Count, fuse: bool = False) -> Run:
+def iterate(spaces: Spaces, config: Config, run: Run, pause: Count, budget: Count) -> Run:
     """Collects one batch and learns from it. A run that is not `running` is left as it is.
 
     `pause` is looked at between batches and `budget` at every frame, so pausing never changes a run.
-    With `fuse`, the collecting is one CPU kernel.
     """
     learner, active = config.learner, running(run, pause)
-    collect = functools.partial(_collect, spaces)
-    arguments = (
-        Run(None, run.episodes, run.spent, run.updates, None, None, None),
-        (config, learner.deployed(run.state), active, budget),
-    )
-    played, batch, totals = as_one_kernel(collect, *arguments, small_dots=True) if fuse else collect(*arguments)
-
+    player = _player(spaces, config, learner.deployed(run.state), run.spent, budget)
+    played, batch, totals = _collect(player, config, run, active, budget)
     key = jax.random.fold_in(Streams.of(config.seed).update, run.updates)
-    state, loss = learner.update(run.state, batch, key, _player(spaces, config, None, run.spent, budget).context)
+    state, loss = learner.update(run.state, batch, key, player.context)
     if not learner.ignores_invalid:
         state = select(active, state, run.state)
     healthy = jnp.isfinite(loss) & jnp.all(jnp.isfinite(batch.reward) | ~batch.valid)

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from hrl_jax.core.kernel import COMPILER_OPTIONS, as_one_kernel
+from hrl_jax.core.kernel import as_one_kernel, compiler_options
 from hrl_jax.learners.protocol import Spaces
 from hrl_jax.training import loop
 from hrl_jax.training.evaluation import Deployed, Evaluation, Scores, expected_scores, sampled_scores
@@ -75,7 +75,7 @@ class Kind:
     def lanes(self) -> int:
         """How many runs a CPU steps together. It never depends on the sweep, and so neither does rounding."""
         if self.batched:
-            return 1
+            return int(__import__("os").environ.get("LANES", 1))
         return min(_CPU_LANES, 2 ** max((_LANE_BYTES // nbytes(self.run)).bit_length() - 1, 0))
 
     @property
@@ -101,8 +101,7 @@ def advance(kind: Kind, runs: Run, configs: Config, pause: Count, budget: Count,
     """Trains each run until its pause. `queue` orders a device's rows, those with work to do first."""
     stride = 1 if kind.on_cpu and kind.batched else max(_FRAMES_PER_CHECK // configs.learner.unroll, 1)
     width = kind.lanes if kind.on_cpu else len(queue)
-    fuse = kind.on_cpu and kind.batched
-    iterate = functools.partial(loop.over, width, functools.partial(loop.iterate, kind.spaces, fuse=fuse))
+    iterate = functools.partial(loop.over, width, functools.partial(loop.iterate, kind.spaces))
 
     def stride_on(lanes: tuple[Any, ...]) -> tuple[Any, ...]:
         runs, configs, pause, budget = lanes
@@ -116,8 +115,7 @@ def advance(kind: Kind, runs: Run, configs: Config, pause: Count, budget: Count,
         block = (runs, *settings)
         return run_in_lanes(stride_on, running, block, queue, running(block).sum(dtype=jnp.int32), width)[0]
 
-    constants = (queue, configs, pause, budget)
-    return train(runs, constants) if fuse else _kernel(kind, train, runs, constants)
+    return _kernel(kind, train, runs, (queue, configs, pause, budget))
 
 
 def evaluate(kind: Kind, agents: Deployed) -> Scores:
@@ -169,7 +167,7 @@ class Program:
             return program(dataclasses.replace(self.kind, evaluation=_NO_EVALUATION), self.rows).compiled(function)
         if function not in self._compiled:
             lowered = self.jitted(function).lower(*self.arguments(function))
-            self._compiled[function] = lowered.compile(COMPILER_OPTIONS if self.kind.on_cpu else None)
+            self._compiled[function] = lowered.compile(compiler_options(lowered) if self.kind.on_cpu else None)
         return self._compiled[function]
 
     def memory(self, function: Callable[..., Any]) -> int:
