@@ -1,5 +1,6 @@
 """The `hrl-jax` command. Each command imports what it needs, so that `--help` is immediate."""
 
+import gc
 import json
 import math
 import re
@@ -334,8 +335,12 @@ def list_names() -> None:
 
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    # The libraries make a million objects that live to the end. Walking them costs a second of every command.
+    gc.set_threshold(50_000, 20, 100)
     try:
         app()
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        gc.freeze()

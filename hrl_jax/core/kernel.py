@@ -5,7 +5,6 @@ tabular frame's arithmetic. It can emit a loop as one native function, but choos
 that touch under a kilobyte. The attribute that it marks those with works on larger ones too.
 """
 
-import os
 import re
 from collections.abc import Callable
 from typing import Any
@@ -26,7 +25,7 @@ def compiler_options(lowered: Any) -> dict[str, Any]:
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
     if "xla_cpu_small_call" in lowered.as_text():
         options["xla_cpu_experimental_ynn_fusion_type"] = ""
-    return options | eval(os.environ.get("XO", "{}"))
+    return options
 
 
 def fits_one_kernel(traced: Any) -> bool:

@@ -37,8 +37,10 @@ class DeepOptionCritic(OffPolicy):
 
     num_options: int = setting(4, low=1, high=1024)
     unroll: int = setting(4, low=1, high=MAX_BATCH)
-    policy_rate: float = setting(1e-3, low=0)  # of the policies and terminations
-    entropy_weight: float = setting(1e-3, low=0)
+    learning_rate: float = setting(3e-4, low=0)  # of the critic
+    target_period: int = setting(500, low=1, traced=True)
+    policy_rate: float = setting(3e-4, low=0)  # of the policies and terminations
+    entropy_weight: float = setting(3e-3, low=0)
     margin: float = 0.0  # ξ: how much better another option must be before ending pays
     greedy: bool = False  # deploy the likeliest action, which in a deterministic world can loop for ever
 

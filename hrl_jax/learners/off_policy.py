@@ -41,11 +41,11 @@ class OffPolicy(Learner, abstract=True):
 
     hidden: tuple[int, ...] = setting((64, 64), convert=as_widths)
     num_envs: int = setting(8, low=1, high=MAX_BATCH)
-    unroll: int = setting(2, low=1, high=MAX_BATCH)
+    unroll: int = setting(1, low=1, high=MAX_BATCH)
     discount: float = setting(0.99, low=0, high=1)
     learning_rate: float = setting(1e-3, low=0)
     max_grad_norm: float = setting(10.0, low=1e-9)
-    capacity: int = setting(100_000, low=1, high=100_000_000)
+    capacity: int = setting(50_000, low=1, high=100_000_000)
     batch_size: int = setting(64, low=1, high=MAX_BATCH)
     gradient_steps: int = setting(1, low=1, high=10_000)  # after each batch of num_envs × unroll frames
     learning_starts: int = setting(1000, low=0, traced=True)

@@ -36,7 +36,7 @@ class OnPolicy(Learner, abstract=True):
     discount: float = setting(0.99, low=0, high=1)
     gae_lambda: float = setting(0.95, low=0, high=1)
     value_weight: float = setting(0.5, low=0)
-    entropy_weight: float = setting(0.0, low=0)
+    entropy_weight: float = setting(0.005, low=0)
     max_grad_norm: float = setting(0.5, low=1e-9)
     greedy: bool = False  # deploy the likeliest action, which in a deterministic world can loop for ever
 
@@ -124,7 +124,7 @@ class PPO(OnPolicy):
     num_envs: int = setting(8, low=1, high=MAX_BATCH)
     unroll: int = setting(128, low=1, high=MAX_BATCH)
     learning_rate: float = setting(1e-3, low=0)
-    entropy_weight: float = setting(0.01, low=0)
+    entropy_weight: float = setting(0.05, low=0)
     epochs: int = setting(4, low=1, high=1000)
     minibatches: int = setting(4, low=1)
     clip: float = setting(0.2, low=0)

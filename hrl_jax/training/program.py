@@ -75,7 +75,7 @@ class Kind:
     def lanes(self) -> int:
         """How many runs a CPU steps together. It never depends on the sweep, and so neither does rounding."""
         if self.batched:
-            return int(__import__("os").environ.get("LANES", 1))
+            return 1
         return min(_CPU_LANES, 2 ** max((_LANE_BYTES // nbytes(self.run)).bit_length() - 1, 0))
 
     @property
