@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: setup
 	$(BIN)/hrl-jax demo
 
+# Some tests start many interpreters, and each would otherwise compile every import again.
 test: setup
-	$(BIN)/pytest -q -n 2
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 2
 
 lint: setup
 	$(BIN)/ruff check .

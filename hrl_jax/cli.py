@@ -34,7 +34,7 @@ def _number(explanation: str) -> Any:
 
 
 Folder = Annotated[Path, typer.Argument(help="A run folder.", metavar="DIR")]
-Metric = Annotated[str | None, _option("steps, return, success, ... The default is steps in grid worlds.")]
+Metric = Annotated[str | None, _option("steps, return, success, ... The default is steps, or return for gymnax:ID.")]
 Pairs = list[str] | None
 
 
@@ -313,13 +313,21 @@ def list_names() -> None:
     """Show the learners, environments, frameworks and modes."""
 
     def defaults(part: Any) -> str:
-        return " ".join(f"{name}={getattr(part, name)}" for name in part.names() if name not in ("grid", "jumps"))
+        return " ".join(
+            f"{name}={getattr(part, name)}" for name in part.names() if name not in ("grid", "jumps", "layout")
+        )
+
+    def changed(env: Any) -> str:
+        return defaults(env) if isinstance(env, hrl.envs.Grid) or env == hrl.envs.Minecraft() else f"task={env.task}"
 
     frameworks = hrl.hierarchy.FRAMEWORKS
     sections = {
         "Learners": {name: defaults(learner()) for name, learner in sorted(hrl.learners.LEARNERS.items())},
-        "Environments": {name: defaults(hrl.envs.make(name)) for name in hrl.envs.presets()}
-        | {"MAP.toml": "a map of your own", "gymnax:ID": "any of gymnax's, such as gymnax:CartPole-v1"},
+        "Environments": {name: changed(hrl.envs.make(name)) for name in hrl.envs.presets()}
+        | {
+            "MAP.toml": "a map, or a Minecraft task, of your own",
+            "gymnax:ID": "any of gymnax's, such as gymnax:CartPole-v1",
+        },
         "Frameworks (behaviour/target/deployment)": {
             name: each.replace(name="").label for name, each in frameworks.items()
         },

@@ -9,8 +9,23 @@ import time
 from typing import Any, NamedTuple
 
 SHARED: dict[str, dict[str, Any]] = {
-    "ppo": {"num_envs": 4, "unroll": 128, "epochs": 4, "minibatches": 4, "learning_rate": 2.5e-4, "entropy_weight": 0.01},
-    "dqn": {"num_envs": 10, "unroll": 1, "batch_size": 128, "learning_rate": 1e-3, "learning_starts": 1000, "target_period": 1000, "exploration_fraction": 0.1},
+    "ppo": {
+        "num_envs": 4,
+        "unroll": 128,
+        "epochs": 4,
+        "minibatches": 4,
+        "learning_rate": 2.5e-4,
+        "entropy_weight": 0.01,
+    },
+    "dqn": {
+        "num_envs": 10,
+        "unroll": 1,
+        "batch_size": 128,
+        "learning_rate": 1e-3,
+        "learning_starts": 1000,
+        "target_period": 1000,
+        "exploration_fraction": 0.1,
+    },
 }
 EVAL_EPISODES = 128  # fixed in rejax
 
@@ -32,7 +47,13 @@ def hrl_jax(job: Job) -> dict[str, Any]:
     started, own = time.perf_counter(), {"capacity": job.capacity} if job.algorithm == "dqn" else {}
     env = {"cartpole": "gymnax:CartPole-v1", "minecraft": "get-gem"}[job.env]
     runs = hrl.sweep(
-        job.algorithm, env, settings=SHARED[job.algorithm] | own, seeds=job.seeds, frames=job.frames, evals=job.evals, eval_episodes=EVAL_EPISODES
+        job.algorithm,
+        env,
+        settings=SHARED[job.algorithm] | own,
+        seeds=job.seeds,
+        frames=job.frames,
+        evals=job.evals,
+        eval_episodes=EVAL_EPISODES,
     )
     job_s, episodes = time.perf_counter() - started, runs.episodes
     returns = [row[row == row].tolist() for row in episodes["return"].values]
@@ -50,7 +71,13 @@ def _wide_env(features: int) -> Any:
 
         def step_env(self, key: Any, state: Any, action: Any, params: Any) -> Any:
             time = state.time + 1
-            return jax.nn.one_hot((time + action) % features, features), state.replace(time=time), action / 5, time > 999, {}
+            return (
+                jax.nn.one_hot((time + action) % features, features),
+                state.replace(time=time),
+                action / 5,
+                time > 999,
+                {},
+            )
 
         def action_space(self, params: Any = None) -> Any:
             return spaces.Discrete(5)
@@ -76,10 +103,20 @@ def rejax(job: Job) -> dict[str, Any]:
     }
     if job.algorithm == "ppo":
         settings |= {"num_steps": ours["unroll"], "num_epochs": ours["epochs"], "num_minibatches": ours["minibatches"]}
-        algorithm = rejax.PPO.create(**settings, ent_coef=ours["entropy_weight"], max_grad_norm=0.5, agent_kwargs={"activation": "tanh"})
+        algorithm = rejax.PPO.create(
+            **settings, ent_coef=ours["entropy_weight"], max_grad_norm=0.5, agent_kwargs={"activation": "tanh"}
+        )
     else:
-        settings |= {"buffer_size": job.capacity, "batch_size": ours["batch_size"], "fill_buffer": ours["learning_starts"]}
-        settings |= {"target_update_freq": ours["target_period"], "polyak": 0.0, "exploration_fraction": ours["exploration_fraction"]}
+        settings |= {
+            "buffer_size": job.capacity,
+            "batch_size": ours["batch_size"],
+            "fill_buffer": ours["learning_starts"],
+        }
+        settings |= {
+            "target_update_freq": ours["target_period"],
+            "polyak": 0.0,
+            "exploration_fraction": ours["exploration_fraction"],
+        }
         algorithm = rejax.DQN.create(**settings, ddqn=False, max_grad_norm=10.0, agent_kwargs={"activation": "relu"})
     if not job.evals:
         algorithm = algorithm.replace(eval_callback=lambda *_: ())
@@ -105,13 +142,31 @@ def _sb3_seed(job: Job, seed: int) -> tuple[float, list[float]]:
             returns.extend(float(info["episode"]["r"]) for info in self.locals["infos"] if "episode" in info)
             return True
 
-    shared = {"env": make_vec_env("CartPole-v1", ours["num_envs"], seed), "learning_rate": ours["learning_rate"], "seed": seed, "device": "cpu"}
+    shared = {
+        "env": make_vec_env("CartPole-v1", ours["num_envs"], seed),
+        "learning_rate": ours["learning_rate"],
+        "seed": seed,
+        "device": "cpu",
+    }
     if job.algorithm == "ppo":
         size = ours["num_envs"] * ours["unroll"] // ours["minibatches"]
-        model = sb3.PPO("MlpPolicy", **shared, n_steps=ours["unroll"], batch_size=size, n_epochs=ours["epochs"], ent_coef=ours["entropy_weight"])
+        model = sb3.PPO(
+            "MlpPolicy",
+            **shared,
+            n_steps=ours["unroll"],
+            batch_size=size,
+            n_epochs=ours["epochs"],
+            ent_coef=ours["entropy_weight"],
+        )
     else:
         shared |= {name: ours[name] for name in ("batch_size", "learning_starts", "exploration_fraction")}
-        model = sb3.DQN("MlpPolicy", **shared, buffer_size=job.capacity, train_freq=ours["unroll"], target_update_interval=ours["target_period"])
+        model = sb3.DQN(
+            "MlpPolicy",
+            **shared,
+            buffer_size=job.capacity,
+            train_freq=ours["unroll"],
+            target_update_interval=ours["target_period"],
+        )
     started = time.perf_counter()
     model.learn(job.frames, Record())
     return time.perf_counter() - started, returns

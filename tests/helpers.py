@@ -20,6 +20,7 @@ from hrl_jax.learners import LEARNERS, Context, Decision, Spaces, Transition
 ROOT = Path(__file__).parents[1]
 FRAMEWORKS = ["baseline", "esif", "psif-2s", "psif-1s"]
 BUILT_IN = sorted(name for name, cls in LEARNERS.items() if cls.__module__.startswith("hrl_jax."))
+TABULAR = [name for name in BUILT_IN if not LEARNERS[name]().batched]
 CORRIDOR = hrl.envs.Grid(grid="S...\n.##.\n...G", slip=0.2, max_steps=40)
 
 
@@ -81,6 +82,12 @@ class Tape(hrl.Learner):
             if name in batch._fields
         }
         return state | kept | {"size": state["size"] + valid.sum(dtype=jnp.int32), "key": key}, 0.0
+
+
+def small(name, **settings):
+    """A learner that starts to learn at once, and whose replay wraps around in a short test."""
+    quick = {"hidden": (16,), "num_envs": 4, "unroll": 4, "capacity": 200, "learning_starts": 32, "target_period": 64}
+    return LEARNERS[name](**{key: value for key, value in quick.items() if key in LEARNERS[name].names()} | settings)
 
 
 def spaces_of(env):

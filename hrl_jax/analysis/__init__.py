@@ -2,8 +2,22 @@
 
 from hrl_jax.analysis import statistics
 from hrl_jax.analysis.animation import animate
+from hrl_jax.analysis.figures import PALETTE
+from hrl_jax.analysis.maps import draw_map, draw_minecraft
 from hrl_jax.analysis.page import report
 from hrl_jax.analysis.solutions import plot_solution
 from hrl_jax.analysis.tables import to_csv, to_latex, to_markdown, to_text
 
-__all__ = ["animate", "plot_solution", "report", "statistics", "to_csv", "to_latex", "to_markdown", "to_text"]
+__all__ = [
+    "PALETTE",
+    "animate",
+    "draw_map",
+    "draw_minecraft",
+    "plot_solution",
+    "report",
+    "statistics",
+    "to_csv",
+    "to_latex",
+    "to_markdown",
+    "to_text",
+]

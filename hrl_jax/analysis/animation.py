@@ -1,6 +1,8 @@
 """An animation of one agent's episode, coloured by its running subtask."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -9,47 +11,65 @@ from matplotlib.lines import Line2D
 from PIL import Image
 
 from hrl_jax.analysis.figures import colours, panels
-from hrl_jax.analysis.maps import draw_map, layout_of, panel_size
+from hrl_jax.analysis.maps import draw_map, draw_minecraft, layout_of, panel_size
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.settings import as_number
+from hrl_jax.envs import Grid, Minecraft
 from hrl_jax.training.agent import Agent
+
+
+class _Scene(NamedTuple):
+    figure: Any
+    ax: Any
+    points: np.ndarray  # the agent's (x, y) at each time
+    draw: Callable[[int], list[Any]]  # what changes with time, the agent last
+
+
+def _grid_scene(agent: Agent, states: Any) -> _Scene:
+    layout = layout_of(agent.env)
+    figure, (ax,) = panels(1, panel_size(layout, 3.6))
+    draw_map(ax, agent.env, goal=int(agent.params.goal))
+    points = layout.cells[states.cell][:, ::-1]
+    return _Scene(figure, ax, points, lambda time: ax.plot(*points[time], "ko", markersize=9, zorder=6))
+
+
+def _minecraft_scene(agent: Agent, states: Any) -> _Scene:
+    figure, (ax,) = panels(1, (4.2, 4.7))
+    points = np.stack(np.divmod(states.position, agent.env.size)[::-1], 1)
+    return _Scene(
+        figure, ax, points, lambda time: draw_minecraft(ax, agent.env, jax.tree.map(lambda x: x[time], states))
+    )
 
 
 def animate(agent: Agent, path: str | Path, *, episode: int = 0, frames: int = 200) -> Path:
     """Saves a GIF of episode number `episode`, cut after `frames` frames."""
-    layout, path = layout_of(agent.env), Path(path)
+    path, minecraft = Path(path), isinstance(agent.env, Minecraft)
+    if not (minecraft or isinstance(agent.env, Grid)):
+        raise InputError(f"only grid worlds and Minecraft can be drawn, and not {agent.env.name}")
     if path.suffix.lower() != ".gif":
         raise InputError(f"an animation is a GIF; name it {path.with_suffix('.gif').name}")
-    played = jax.device_get(
-        agent.rollout(as_number("episode", episode, int, 0), as_number("frames", frames, int, 1, 2000))
-    )
+    played = agent.rollout(as_number("episode", episode, int, 0), as_number("frames", frames, int, 1, 2000))
     length = int(played.valid.sum())
-    used, subtask = np.unique(played.subtask[:length], return_inverse=True)
-    palette = colours(len(used))
-    points = layout.cells[np.append(played.observation[:1], played.next_observation[:length])][:, ::-1]
-
-    figure, (ax,) = panels(1, panel_size(layout, 3.6))
-    canvas = FigureCanvasAgg(figure)
-    draw_map(ax, agent.env, goal=int(agent.params.goal))
+    states = jax.tree.map(
+        lambda before, after: np.concatenate([before[:1], after[:length]]), played.env_state, played.next_env_state
+    )
+    used, subtask = np.unique(np.asarray(played.subtask)[:length], return_inverse=True)
+    figure, ax, points, draw = (_minecraft_scene if minecraft else _grid_scene)(agent, states)
+    palette, canvas, pictures = colours(len(used)), FigureCanvasAgg(figure), []
     if agent.learner.depth > 1:
         figure.set_figwidth(figure.get_figwidth() + 1.2)
         handles = [Line2D([], [], color=colour, linewidth=3) for colour in palette[:12]]
-        figure.legend(
-            handles,
-            [f"subtask {number}" for number in used[:12]],
-            loc="outside right center",
-            frameon=False,
-            fontsize="small",
-        )
-    (marker,) = ax.plot([], [], "o", markersize=11, markeredgecolor="white", zorder=6)
-    pictures = []
+        names = [f"subtask {number}" for number in used[:12]]
+        figure.legend(handles, names, loc="outside right center", frameon=False, fontsize="small")
     for time in range(length + 1):
-        if time:
-            ax.plot(*points[time - 1 : time + 1].T, color=palette[subtask[time - 1]], linewidth=2.5, alpha=0.8)
-        marker.set(data=points[time][:, None], color=palette[subtask[min(time, length - 1)]])
+        colour, drawn = palette[subtask[max(time - 1, 0)]], draw(time)
+        ax.plot(*points[max(time - 1, 0) : time + 1].T, color=colour, linewidth=2.5, alpha=0.8)
+        drawn[-1].set_color(colour)
         ax.set_title(f"Frame {time}" + f", under {agent.mode.name}" * (agent.learner.depth > 1), fontsize="medium")
         canvas.draw()
         figure.set_layout_engine("none")
-        pictures.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").quantize(64))
+        pictures.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").quantize(128))
+        for artist in drawn:
+            artist.remove()
     pictures[0].save(path, save_all=True, append_images=pictures[1:], duration=[200] * length + [1500], loop=0)
     return path

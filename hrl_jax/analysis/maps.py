@@ -1,4 +1,4 @@
-"""Drawing on a grid world's map."""
+"""Drawing the maps of grid worlds and of Minecraft."""
 
 import math
 from typing import Any
@@ -10,8 +10,10 @@ from matplotlib.axes import Axes
 from hrl_jax.core.errors import InputError
 from hrl_jax.envs.grid import Grid
 from hrl_jax.envs.layout import DIRECTIONS, Layout
+from hrl_jax.envs.minecraft import Minecraft
 
 _WALL = "0.3"
+_OBJECT_COLOURS = matplotlib.colormaps["Pastel1"]
 
 
 def layout_of(env: Any) -> Layout:
@@ -70,3 +72,17 @@ def draw_arrows(ax: Axes, layout: Layout, actions: Any, colour: Any) -> None:
         headaxislength=3,
         pivot="middle",
     )
+
+
+def draw_minecraft(ax: Axes, env: Minecraft, state: Any) -> list[Any]:
+    """Every object with its name, and the agent as an arrow. Returns what it drew."""
+    cells, kinds = np.reshape(state.cells, (env.size, env.size)), env.rules.kinds
+    palette = matplotlib.colors.to_rgba_array(["white", _WALL, *_OBJECT_COLOURS(np.arange(len(kinds)) % 9)])
+    drawn: list[Any] = [ax.imshow(palette[cells], interpolation="nearest")]
+    for row, column in np.argwhere(cells > 1):
+        name = kinds[cells[row, column]].replace("workshop ", "shop\n")[:6]
+        drawn.append(ax.text(column, row, name, ha="center", va="center", fontsize=70 / env.size))
+    row, column = divmod(int(state.position), env.size)
+    drawn += ax.plot(column, row, "^v<>"[state.facing], color="black", markersize=120 / env.size, zorder=6)
+    ax.set(xticks=[], yticks=[], xlabel=env.holding(state))
+    return drawn

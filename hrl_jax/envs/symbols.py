@@ -26,7 +26,10 @@ class Symbols(spaces.Box):
         """For observations with any leading axes."""
         parts, start = [], 0
         for length, high, seen_as in self.groups:
-            entries, levels = observation[..., None, start : start + length], np.arange(1, high + 1, dtype=self.dtype)[:, None]
+            entries, levels = (
+                observation[..., None, start : start + length],
+                np.arange(1, high + 1, dtype=self.dtype)[:, None],
+            )
             part = {"one-hot": entries == levels, "count": entries >= levels, "number": entries / high}[seen_as]
             parts.append(part.reshape(*observation.shape[:-1], -1).astype(jnp.float32))
             start += length

@@ -93,7 +93,9 @@ class OffPolicy(Learner, abstract=True):
         def step(online: Trained, key: jax.Array) -> tuple[Trained, jax.Array]:
             sample = replay.sample(key, self.batch_size)
             return online.descend(
-                self.optimiser(), lambda params: loss(params, target, sample), batch.valid.any() & (frames > self.learning_starts)
+                self.optimiser(),
+                lambda params: loss(params, target, sample),
+                batch.valid.any() & (frames > self.learning_starts),
             )
 
         online, losses = lax.scan(step, critic.online, jax.random.split(key, self.gradient_steps))

@@ -82,7 +82,10 @@ class OnPolicy(Learner, abstract=True):
         return Decision(for_env(context.spaces.action, action), extras=(action, policy.log_prob(action)))
 
     def loss(self, params: Any, sample: Sample, spaces: Spaces) -> jax.Array:
-        policy, error = self.policy(params, sample.features, spaces), self.value(params, sample.features) - sample.target
+        policy, error = (
+            self.policy(params, sample.features, spaces),
+            self.value(params, sample.features) - sample.target,
+        )
         losses = self.policy_loss(policy.log_prob(sample.action), sample) + self.value_weight * error**2
         return masked_mean(losses - self.entropy_weight * policy.entropy(), sample.valid)
 
@@ -91,7 +94,10 @@ class OnPolicy(Learner, abstract=True):
             return self.value(state.params, features(context.spaces, observation))
 
         seen = features(context.spaces, batch.observation)
-        values, last = self.value(state.params, seen), value(jax.tree.map(lambda leaf: leaf[-1:], batch.next_observation))
+        values, last = (
+            self.value(state.params, seen),
+            value(jax.tree.map(lambda leaf: leaf[-1:], batch.next_observation)),
+        )
         # The next frame's observation is the next observation, unless an episode or the budget ran out.
         next_values = lax.cond(
             jnp.any(batch.truncated | ~batch.valid),

@@ -106,6 +106,11 @@ class Learner(Settings):
         """The name on the command line and in results, such as "option-critic"."""
         return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "-", cls.__name__).lower()
 
+    @property
+    def batched(self) -> bool:
+        """Whether one seed has a batch of its own to keep a core busy."""
+        return self.num_envs * self.unroll > 1
+
     def init(self, key: jax.Array, spaces: Spaces) -> Any:
         """The state that learning changes. Raises `InputError` for spaces that the learner cannot take."""
         raise NotImplementedError

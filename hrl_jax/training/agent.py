@@ -21,6 +21,7 @@ class Rollout(NamedTuple):
     subtask: Any  # the running choice of the root; 0 for a flat agent
     action: Any
     reward: Any
+    next_env_state: Any
     next_observation: Any
     terminated: Any
     valid: Any  # false once the episode has ended
@@ -62,6 +63,7 @@ class Agent:
                 (*choices, jnp.int32(0))[0],
                 played.action,
                 jnp.where(valid, played.reward, 0),
+                stepped.env_state,
                 played.next_observation,
                 played.terminated,
                 valid,

@@ -22,7 +22,8 @@ from hrl_jax.training.loop import Config, Streams
 Scores = dict[str, jax.Array]
 """Each metric's mean over episodes, by mode."""
 
-_LANES = 16  # episodes of one agent and mode that are played side by side
+# Episodes of one agent and mode that are played side by side. A network gains more from a wide batch.
+_LANES, _BATCHED_LANES = 16, 32
 # An exact evaluation takes about as long as one sampled episode for every so many transitions of its
 # chain. Where most moves can slip, it has a long tail of unlikely episodes to follow as well.
 _TRANSITIONS_PER_EPISODE = 64
@@ -103,7 +104,7 @@ def sampled_scores(spaces: Spaces, evaluation: Evaluation, agent: Deployed) -> S
     """One agent's scores. Each lane has a fixed quota, since taking the first to finish would favour short episodes."""
     assert evaluation.episodes is not None
     learner, params = agent.config.learner, agent.params(spaces)
-    width, modes = min(_LANES, evaluation.episodes), len(evaluation.modes)
+    width, modes = min(_BATCHED_LANES if learner.batched else _LANES, evaluation.episodes), len(evaluation.modes)
     # Every mode gets the same keys, so that their difference is less noisy.
     numbers = jnp.tile(jnp.arange(width, dtype=jnp.int32), modes)
     masks = jax.tree.map(lambda mask: mask.repeat(width, 0), evaluation.masks(learner.depth))

@@ -67,14 +67,9 @@ class Kind:
         return self.config.learner.deployed(self.run.state)
 
     @property
-    def batched(self) -> bool:
-        """Whether one run has a batch of its own to keep a core busy."""
-        return self.config.learner.num_envs * self.config.learner.unroll > 1
-
-    @property
     def lanes(self) -> int:
         """How many runs a CPU steps together. It never depends on the sweep, and so neither does rounding."""
-        if self.batched:
+        if self.config.learner.batched:
             return 1
         return min(_CPU_LANES, 2 ** max((_LANE_BYTES // nbytes(self.run)).bit_length() - 1, 0))
 
@@ -99,7 +94,7 @@ def begin(kind: Kind, configs: Config) -> Run:
 
 def advance(kind: Kind, runs: Run, configs: Config, pause: Count, budget: Count, queue: jax.Array) -> Run:
     """Trains each run until its pause. `queue` orders a device's rows, those with work to do first."""
-    stride = 1 if kind.on_cpu and kind.batched else max(_FRAMES_PER_CHECK // configs.learner.unroll, 1)
+    stride = 1 if kind.on_cpu and configs.learner.batched else max(_FRAMES_PER_CHECK // configs.learner.unroll, 1)
     width = kind.lanes if kind.on_cpu else len(queue)
     iterate = functools.partial(loop.over, width, functools.partial(loop.iterate, kind.spaces))
 

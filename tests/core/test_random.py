@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import stats
 
-from hrl_jax.core.random import SPLITMIX, seed_key, split
+from hrl_jax.core.random import SPLITMIX, permutations, seed_key, split
 
 
 def test_outputs_are_those_of_the_published_generator():
@@ -24,3 +24,11 @@ def test_streams_are_uniform_and_independent_across_seeds_and_frames():
     assert np.abs(correlations).max() < 5.5
     for first, second in ((table[:-1], table[1:]), (table[:, :-1], table[:, 1:]), (table[:-1, 1:], table[1:, :-1])):
         assert stats.chisquare(np.histogram2d(first.ravel(), second.ravel(), 16)[0].ravel()).pvalue > 0.001
+
+
+def test_every_order_is_as_likely_as_any_other():
+    orders = np.asarray(permutations(seed_key(0), 60_000, 5))
+    assert (np.sort(orders) == np.arange(5)).all()
+    counts = np.unique(orders, axis=0, return_counts=True)[1]
+    assert len(counts) == 120
+    assert stats.chisquare(counts).pvalue > 0.001

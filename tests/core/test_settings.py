@@ -13,7 +13,7 @@ FLOATS = [(name, f.name) for name in BUILT_IN for f in dataclasses.fields(LEARNE
 
 @pytest.mark.parametrize(("learner", "field"), FLOATS)
 def test_no_rate_may_be_nan_infinite_or_negative(learner, field):
-    for value in (float("nan"), float("inf"), -0.5, "fast", True):
+    for value in (float("nan"), float("inf"), "fast", True, *[-0.5] * (field != "margin")):
         with pytest.raises(hrl.InputError, match=field):
             LEARNERS[learner](**{field: value})
 

@@ -18,6 +18,7 @@ ROOMS = [
     "## ####     #",
 ]
 ROOMS += ["#     ### ###", "#     #     #", "#     #     #", "#           #", "#     #     #", "#############"]
+GRIDS = [name for name in hrl.envs.presets() if isinstance(hrl.envs.make(name), hrl.envs.Grid)]
 MAP = 'slip = "1/3"\nmax_steps = 50\ngrid = """\n#####\n#S..#\n#.#G#\n#####\n"""\n'
 
 
@@ -42,7 +43,7 @@ def test_fourrooms_has_the_stated_transitions():
     assert np.flatnonzero(model.terminal).tolist() == [62]
 
 
-@pytest.mark.parametrize("name", hrl.envs.presets())
+@pytest.mark.parametrize("name", GRIDS)
 def test_sampling_follows_the_model(name):
     env = hrl.envs.make(name)
     model, params, keys = as_model(env), env.default_params, jax.random.split(seed_key(0), 400_000)
@@ -66,7 +67,7 @@ def test_sampling_follows_the_model(name):
     assert rewards.mean() == pytest.approx(model.reward[cells, actions].mean(), abs=3e-4)
 
 
-@pytest.mark.parametrize("name", hrl.envs.presets())
+@pytest.mark.parametrize("name", GRIDS)
 def test_idling_is_truncated_and_types_do_not_drift(name):
     env = hrl.envs.make(name).replace(slip=0, max_steps=3)
     first = env.reset(seed_key(0))

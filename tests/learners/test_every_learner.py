@@ -5,7 +5,7 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from helpers import BUILT_IN, CORRIDOR, Counter, assert_same_runs, stored_agents, update_once
+from helpers import BUILT_IN, CORRIDOR, TABULAR, Counter, assert_same_runs, small, stored_agents, update_once
 
 import hrl_jax as hrl
 from hrl_jax.envs import FiniteModel
@@ -17,47 +17,51 @@ from hrl_jax.training import program
 from hrl_jax.training.evaluation import Evaluation
 
 every_learner = pytest.mark.parametrize("name", BUILT_IN)
+ONE_STATE = FiniteModel(np.zeros((1, 1), int), np.ones((1, 1, 1)), np.ones((1, 1)), np.zeros(1, bool), np.ones(1))
+SEEN = np.zeros(1, np.int32)
 CRITICS = {
-    "actor-critic": lambda state: [state.value],
-    "option-critic": lambda state: [state.high, state.low, state.action_value],
-    "q-learning": lambda state: [state.action_value],
-    "tree-q": lambda state: [state.action_values[0]],
+    "actor-critic": lambda agent: [agent.state.value],
+    "option-critic": lambda agent: agent.state[:3],
+    "q-learning": lambda agent: agent.state,
+    "tree-q": lambda agent: [agent.state.action_values[0]],
+    "a2c": lambda agent: agent.learner.value(agent.state.params, np.ones((1, 1))),
+    "ppo": lambda agent: agent.learner.value(agent.state.params, np.ones((1, 1))),
+    "dqn": lambda agent: agent.learner.values(agent.state.online.params, SEEN, agent.spaces),
+    "deep-option-critic": lambda agent: agent.learner.values(agent.state.critic.online.params, SEEN, agent.spaces),
 }
 
 
 @pytest.mark.parametrize("name", [name for name in BUILT_IN if "discount" in LEARNERS[name].names()])
 def test_a_time_limit_is_not_learned_as_an_end(name):
-    learner = LEARNERS[name](discount=0.9)
+    learner = small(name, discount=0.9, **{} if name in TABULAR else {"learning_rate": 0.002})
     if name == "tree-q":
-        one_state = FiniteModel(
-            np.zeros((1, 1), int), np.ones((1, 1, 1)), np.ones((1, 1)), np.zeros(1, bool), np.ones(1)
-        )
-        learner = learner.replace(tree=hrl.exact.option_tree(one_state, [0.5]))
+        learner = learner.replace(tree=hrl.exact.option_tree(ONE_STATE, [0.5]))
     # Ends at step 1; ends on the last step allowed; is cut at step 5.
     grid = {"env.end": [1, 1000], "env.max_steps_in_episode": [1, 5]}
-    runs = hrl.sweep(learner, Counter(1), grid=grid, seeds=1, frames=30_000, evals=0, records=False)
+    runs = hrl.sweep(learner, Counter(1), grid=grid, seeds=1, frames=60_000, evals=0, records=False)
     for (end, limit), value in (((1, 5), 1), ((1, 1), 1), ((1000, 5), 10)):
-        for critic in CRITICS[name](runs.agent(env_end=end, env_max_steps_in_episode=limit).state):
-            np.testing.assert_allclose(critic, value, rtol=2e-3)
+        for critic in CRITICS[name](runs.agent(env_end=end, env_max_steps_in_episode=limit)):
+            np.testing.assert_allclose(critic, value, rtol=2e-3 if name in TABULAR else 0.04)
 
 
 @every_learner
 def test_seeds_differ_and_each_is_the_same_alone_and_in_any_block(name):
     def sweep(**options):
-        return hrl.sweep(name, CORRIDOR, frames=1500, evals=2, eval_episodes=20, evaluation="sampled", **options)
+        return hrl.sweep(small(name), CORRIDOR, frames=1500, evals=2, eval_episodes=20, evaluation="sampled", **options)
 
-    together = sweep(seeds=100, block_size=100)
-    episodes = together.episodes["steps"].fillna(0).values[:8]
-    assert all((one != other).any() for one, other in itertools.combinations(episodes, 2))
-    assert (together.evals["frames"] == [750, 1500]).all()
-    assert together.timing.frames == 150_000
-    assert_same_runs(sweep(seeds=100, block_size=7), together)
+    seeds = range(100) if name in TABULAR else range(70, 80)
+    together = sweep(seeds=seeds, block_size=len(seeds))
+    leaves = [together.episodes["steps"].fillna(0).values, *jax.tree.leaves(stored_agents(together))]
+    assert all(any((leaf[a] != leaf[b]).any() for leaf in leaves) for a, b in itertools.combinations(range(8), 2))
+    assert (together.evals["frames"] == [750 if name in TABULAR else 752, 1500]).all()
+    assert together.timing.frames == 1500 * len(seeds)
+    assert_same_runs(sweep(seeds=seeds, block_size=7 if name in TABULAR else 1), together)
     alone = sweep(seeds=[77])
     np.testing.assert_array_equal(alone.episodes["steps"][0], together.episodes["steps"].sel(seed=77).dropna("episode"))
     jax.tree.map(np.testing.assert_array_equal, stored_agents(alone), stored_agents(together.select(seeds=77)))
 
 
-@every_learner
+@pytest.mark.parametrize("name", TABULAR)
 def test_exact_evaluation_is_the_expectation_of_sampling(name):
     env = CORRIDOR.replace(step_reward=-0.1, limit_factor=2, grid="....\n.##.\n...G")
     modes = ["guided", 0.5] if LEARNERS[name]().has_values else []
@@ -72,28 +76,48 @@ def test_exact_evaluation_is_the_expectation_of_sampling(name):
 
 
 @every_learner
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_every_program_lowers_for_accelerators(name, platform, monkeypatch):
+def test_every_program_lowers_for_accelerators(name, monkeypatch):
     monkeypatch.setattr(program.Kind, "on_cpu", False)
-    job = Job(LEARNERS[name](), as_world(CORRIDOR))
-    for episodes, functions in ((None, [program.begin, program.advance, program.evaluate]), (10, [program.evaluate])):
+    job = Job(LEARNERS[name](), as_world(CORRIDOR if name in TABULAR else "get-gem"))
+    for episodes, functions in [
+        (10, [program.begin, program.advance, program.evaluate]),
+        (None, [program.evaluate] * (name in TABULAR)),
+    ]:
         kind = program.Kind.of(job.spaces, Evaluation(("sme", "me"), episodes), job.config, jax.local_devices())
         block = program.Program(kind, 256)
         for function in functions:
-            exported = jax.export.export(block.jitted(function), platforms=[platform])(*block.arguments(function))
-            assert exported.platforms == (platform,)
+            exported = jax.export.export(block.jitted(function), platforms=["cuda", "tpu"])(*block.arguments(function))
+            assert exported.platforms == ("cuda", "tpu")
             assert "xla_cpu" not in exported.mlir_module()
 
 
-@pytest.mark.parametrize("name", sorted(set(BUILT_IN) - {"random"}))
+@pytest.mark.parametrize("name", sorted(set(TABULAR) - {"random"}))
 def test_a_tabular_learner_refuses_continuous_observations(name, no_compiling):
     with pytest.raises(hrl.InputError, match="needs a Discrete observation space, but that of CartPole-v1 is a Box"):
         hrl.sweep(name, "gymnax:CartPole-v1", frames=10)
 
 
+@every_learner
+def test_a_diverged_seed_is_named_and_the_others_are_unchanged(name):
+    learner, env = small(name), Counter(1)
+    if name == "tree-q":
+        learner = learner.replace(tree=hrl.exact.option_tree(ONE_STATE, [0.5]))
+    with pytest.warns(UserWarning, match=r"runs diverged, the first with .*seed=\d, frame=\d+"):
+        runs = hrl.sweep(learner, env, grid={"env.poison": [0, 1 / 600]}, seeds=8, frames=400, evals=0)
+    lost = runs.diverged.set_index("seed")["frame"]
+    kept = np.setdiff1d(np.arange(8), lost.index)
+    assert 0 < len(lost) < 8
+    jax.tree.map(np.testing.assert_array_equal, *stored_agents(runs.select(seeds=kept)))
+    for seed, frame in lost.items():
+        assert frame - 20 < runs.episodes["steps"][1, seed].sum() <= frame
+    assert runs.summary("steps")[["seeds", "diverged"]].values.tolist() == [[8, 0], [len(kept), len(lost)]]
+
+
 def test_flat_updates_match_worked_examples():
     frame = {"observation": 0, "action": 1, "reward": 1.0, "next_observation": 1}
-    state = update_once(hrl.QLearning(discount=0.5), QTable(np.float32([[0, 2], [8, 4]])), CORRIDOR, **frame)
+    state = update_once(
+        hrl.QLearning(discount=0.5, critic_rate=0.5), QTable(np.float32([[0, 2], [8, 4]])), CORRIDOR, **frame
+    )
     assert state.action_value.tolist() == [[0, 3.5], [8, 4]]
     before = ActorTables(np.float32([2, 8]), np.zeros((2, 2), np.float32))
     state = update_once(hrl.ActorCritic(discount=0.5), before, CORRIDOR, extras=np.float32([0.25, 0.75]), **frame)

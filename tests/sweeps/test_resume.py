@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import BUILT_IN, CORRIDOR, Tape, assert_same_runs, block_stamps
+from helpers import BUILT_IN, CORRIDOR, Tape, assert_same_runs, block_stamps, small
 
 import hrl_jax as hrl
 from hrl_jax.sweeps import sizing
@@ -25,7 +25,7 @@ def interrupt(table):
     raise Interrupted
 
 
-@pytest.mark.parametrize("learner", [*BUILT_IN, Tape()], ids=str)
+@pytest.mark.parametrize("learner", [*map(small, BUILT_IN), Tape()], ids=lambda learner: learner.label())
 def test_resuming_within_an_episode_equals_an_unbroken_run(learner, tmp_path):
     options = {
         "episodes": None,

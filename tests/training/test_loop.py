@@ -84,29 +84,11 @@ def test_numeric_settings_seeds_budgets_and_resumes_share_one_trace(tmp_path):
     assert len(traces) == 1
 
 
-def test_a_diverged_seed_is_named_and_the_others_are_unchanged():
-    def sweep(poison):
-        return hrl.sweep(
-            "q-learning",
-            (env, env.default_params.replace(poison=poison)),
-            seeds=8,
-            frames=400,
-            evals=2,
-            eval_episodes=1,
-        )
-
+def test_a_diverged_run_has_no_later_evaluations():
     env = Counter()
-    clean = sweep(0.0)
-    with pytest.warns(UserWarning, match=r"runs diverged, the first with .*seed=\d, frame=\d+"):
-        runs = sweep(1 / 1500)
-    lost = runs.diverged.set_index("seed")["frame"]
-    kept = np.setdiff1d(np.arange(8), lost.index)
-    assert 0 < len(lost) < 8
-    np.testing.assert_array_equal(runs.episodes["return"].sel(seed=kept), clean.episodes["return"].sel(seed=kept))
-    for seed, frame in lost.items():
-        assert runs.episodes["steps"].sel(seed=seed).count() == frame // 5
-        assert runs.evals["steps"].sel(seed=seed)[-1].isnull()
-    assert runs.summary("steps")[["seeds", "diverged"]].values.tolist() == [[len(kept), len(lost)]]
+    with pytest.warns(UserWarning, match="1 runs diverged, the first with learner=QLearning, seed=0, frame=1"):
+        runs = hrl.sweep("q-learning", (env, env.default_params.replace(poison=1.0)), seeds=1, frames=9, evals=2)
+    assert runs.evals["steps"].isnull().all()
 
 
 def test_counters_near_their_limit_stay_exact(monkeypatch):

@@ -1,0 +1,214 @@
+import dataclasses
+import itertools
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import CORRIDOR, Counter, small, spaces_of
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit, log_softmax
+
+import hrl_jax as hrl
+from hrl_jax.core.random import seed_key
+from hrl_jax.envs.registry import as_world
+from hrl_jax.learners import Context, Transition, returns
+from hrl_jax.learners.off_policy import Remembered
+from hrl_jax.learners.on_policy import Sample
+from hrl_jax.learners.replay import Replay
+from hrl_jax.storage.jobs import Job
+from hrl_jax.training import loop, program
+from hrl_jax.training.evaluation import Evaluation
+
+DEEP = ["a2c", "deep-option-critic", "dqn", "ppo"]
+REPLAYING = ["deep-option-critic", "dqn"]
+
+
+def trained(learner, env, frames, seed=0, framework="baseline"):
+    """The whole state, replay and optimisers included, after each batch."""
+    job = Job(learner, as_world(env), hrl.hierarchy.as_framework(framework))
+    config, budget = job.config._replace(seed=seed), loop.UNLIMITED._replace(frames=frames)
+
+    def iterate(run, _):
+        run = loop.iterate(job.spaces, config, run, budget, budget)
+        return run, run.state
+
+    batches = frames // (learner.num_envs * learner.unroll) + 2
+    return jax.jit(lambda: jax.lax.scan(iterate, loop.begin(job.spaces, config), length=batches)[1])()
+
+
+@given(st.integers(0, 10**6))
+def test_advantages_equal_a_plain_loop_for_any_pattern_of_ends(seed):
+    rng = np.random.default_rng(seed)
+    reward, values, next_values = rng.normal(size=(3, 6, 3)).astype(np.float32)
+    end = rng.choice(3, (6, 3), p=[0.6, 0.2, 0.2])
+    valid = np.arange(18).reshape(6, 3) < rng.integers(10, 25)
+    expected = np.zeros((6, 3))
+    for first, env in np.ndindex(6, 3):
+        for time in itertools.takewhile(lambda time, env=env: valid[time, env], range(first, 6)):
+            ahead = 0 if end[time, env] == 1 else next_values[time, env]
+            expected[first, env] += (0.9 * 0.8) ** (time - first) * (
+                reward[time, env] + 0.9 * ahead - values[time, env]
+            )
+            if end[time, env]:
+                break
+    batch = Transition(None, None, reward, None, end == 1, end == 2, valid, None)
+    np.testing.assert_allclose(returns.advantages(batch, values, next_values, 0.9, 0.8), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["a2c", "ppo"])
+def test_the_loss_matches_its_formula(name):
+    learner, spaces, rng = small(name, entropy_weight=0.1), spaces_of(CORRIDOR), np.random.default_rng(0)
+    params = jax.tree.map(
+        lambda leaf: rng.normal(size=leaf.shape).astype(np.float32) / 3, learner.init(seed_key(0), spaces).params
+    )
+    seen, actions, (advantage, target), old = (
+        np.eye(10)[:8],
+        rng.integers(4, size=8),
+        rng.normal(size=(2, 8)),
+        np.log(np.full(8, 0.25)),
+    )
+    logs, values = log_softmax(learner.policy(params, seen, spaces).logits, -1)[:7], learner.value(params, seen)[:7]
+    taken, used = logs[np.arange(7), actions[:7]], advantage[:7]
+    if name == "ppo":
+        ratio, used = np.exp(taken - old[:7]), (used - used.mean()) / used.std(ddof=1)
+        assert (np.abs(ratio - 1) > 0.2).any()
+        policy_loss = -np.minimum(ratio * used, ratio.clip(0.8, 1.2) * used)
+    else:
+        policy_loss = -taken * used
+    expected = (
+        policy_loss.mean() + 0.5 * ((values - target[:7]) ** 2).mean() + 0.1 * (np.exp(logs) * logs).sum(1).mean()
+    )
+    assert learner.loss(
+        params, Sample(seen, actions, old, advantage, target, np.arange(8) < 7), spaces
+    ) == pytest.approx(float(expected), rel=1e-4)
+
+
+@pytest.mark.parametrize(("framework", "root_is_markov"), [("baseline", False), ("psif-1s", True)])
+def test_deep_option_critic_follows_the_tabular_equations(framework, root_is_markov):
+    learner, spaces, rng = (
+        small("deep-option-critic", discount=0.5, margin=0.1, entropy_weight=0),
+        spaces_of(CORRIDOR),
+        np.random.default_rng(1),
+    )
+    state = learner.init(seed_key(0), spaces)
+    critic, options = jax.tree.map(
+        lambda leaf: rng.normal(size=leaf.shape).astype(np.float32) / 6, (state.critic.target, state.options.params)
+    )
+    stage = hrl.hierarchy.FRAMEWORKS[framework].schedule(2).at(0)
+    context = Context(spaces, True, stage.behaviour, stage.targets, stage.frozen)
+    (high, low), (policies, stops) = (
+        (np.array(x) for x in learner.values(critic, np.arange(2), spaces)),
+        learner.logits(options, np.arange(2), spaces),
+    )
+    best, option = high[1].argmax(), high[1].argmin()
+    beta = expit(stops[1, option])
+    low_target = 0.25 + 0.5 * (beta * low[1, best] + (1 - beta) * low[1, option])
+    high_target = 0.25 + 0.5 * (
+        high[1, best] if root_is_markov else beta * high[1, best] + (1 - beta) * high[1, option]
+    )
+    frames = Remembered(*map(np.atleast_1d, (0, option, 0.25, 1, False)))
+    errors = np.array([high[0, option] - high_target, low[0, option] - low_target])
+    assert learner.critic_loss(critic, critic, options, frames, context) == pytest.approx(
+        (errors**2).sum() / 2, rel=1e-4
+    )
+
+    # The last layer's bias is added to every logit, so its gradient is that of the logits.
+    batch = Transition(*map(np.atleast_1d, (0, 2, 0.25, 1, False, False, True, option)))
+    expected = np.zeros((4, 5))
+    expected[option, :4] = errors[1] * (np.eye(4)[2] - np.exp(log_softmax(policies[0, option])))
+    expected[option, 4] = beta * (1 - beta) * (low[1, option] - low[1, best] + 0.1)
+    gradient = jax.grad(learner.option_loss)(options, critic, batch, context)["params"]["Einsum_0"]["bias"]
+    np.testing.assert_allclose(gradient.reshape(4, 5), expected, atol=1e-6)
+
+
+def test_stage_two_freezes_the_options_and_their_optimiser_but_not_the_critic():
+    states = trained(
+        small("deep-option-critic"), Counter(), 400, framework=hrl.Framework(staged=True, stage_episodes=40)
+    )
+
+    def moved(tree):
+        return np.any([np.diff(leaf, axis=0).reshape(len(leaf) - 1, -1).any(1) for leaf in jax.tree.leaves(tree)], 0)
+
+    # Batch n + 1 starts after 16(n + 1) frames; 40 episodes take 200, and the budget is spent after 25 batches.
+    assert np.flatnonzero(moved(states.options)).tolist() == list(range(1, 12))
+    assert np.flatnonzero(moved(states.critic.online)).tolist() == list(range(1, 24))
+
+
+@pytest.mark.parametrize("name", REPLAYING)
+def test_replay_holds_true_last_observations_and_the_target_follows_its_period(name):
+    states = trained(small(name), Counter(), 250)
+    critic = getattr(states, "critic", states)
+    rows = jax.tree.map(lambda leaf: leaf[-1], critic.replay.rows)
+    assert critic.replay.added[-1] == 250
+    assert (rows.next_observation == rows.observation + 1).all()
+    assert (rows.next_observation.max(), rows.terminated.any()) == (5, False)
+    target, online = (jax.tree.leaves(params)[0] for params in (critic.target, critic.online.params))
+    copies = np.flatnonzero(np.diff(target, axis=0).any(1)) + 1
+    assert copies.tolist() == [3, 7, 11]
+    np.testing.assert_array_equal(target[copies], online[copies - 1])
+
+
+def test_replay_samples_uniformly_from_what_it_holds():
+    replay = Replay.empty(jnp.int32(0), 6).add(jnp.arange(1, 5), jnp.arange(4) < 3)
+    assert set(replay.sample(seed_key(0), 100).tolist()) == {1, 2, 3}
+    replay = replay.add(jnp.arange(4, 9), jnp.ones(5, bool))
+    one, other = (replay.sample(seed_key(seed), 6000) for seed in (0, 1))
+    np.testing.assert_allclose(np.bincount(one), [0, 0, 0] + [1000] * 6, atol=100)
+    assert (one != other).any()
+
+
+@pytest.mark.parametrize("name", REPLAYING)
+def test_replay_is_compact_and_is_never_copied(name):
+    job = Job(hrl.learners.LEARNERS[name](capacity=100_000), as_world("get-gem"))
+    kind = program.Kind.of(job.spaces, Evaluation(("sme",), 1), job.config, jax.local_devices())
+    assert 128 * program.nbytes(kind.run) < 2.1e9
+    assert program.nbytes(kind.agent) < 1e6
+    compiled = program.Program(kind, 1).compiled(program.advance)
+    assert compiled.memory_analysis().temp_size_in_bytes < 100_000 * 71 / 4
+    assert not re.search(r"\[(1,)?100000[\d,]*\]\S* copy\(", compiled.as_text())
+
+
+@pytest.mark.parametrize("name", DEEP)
+def test_seeds_start_from_different_weights(name):
+    learner, spaces = small(name), spaces_of(CORRIDOR)
+    weights = jax.vmap(
+        lambda seed: learner.deployed(
+            loop.begin(spaces, Job(learner, as_world(CORRIDOR)).config._replace(seed=seed)).state
+        )
+    )(jnp.arange(8))
+    for leaf in (leaf for leaf in jax.tree.leaves(weights) if leaf.ndim == 3):
+        assert len(np.unique(leaf[:, 0, 0])) == 8
+
+
+@pytest.mark.parametrize("name", DEEP)
+def test_the_defaults_learn_to_get_wood(name):
+    runs = hrl.sweep(name, hrl.envs.Minecraft(task="get-wood", max_steps=500), seeds=2, frames=100_000, evals=1)
+    assert (runs.scores("steps") < 15).all(axis=None)
+
+
+def test_ppo_solves_cartpole_and_learns_continuous_actions():
+    assert (hrl.sweep("ppo", "gymnax:CartPole-v1", seeds=2, frames=200_000, evals=1).scores("return") > 475).all(
+        axis=None
+    )
+    learner = hrl.PPO(discount=0.9, entropy_weight=0, epochs=10, greedy=True)
+    assert (
+        hrl.sweep(learner, "gymnax:Pendulum-v1", seeds=2, frames=200_000, evals=1).summary("return")["mean"].item()
+        > -400
+    )
+
+
+@pytest.mark.parametrize("name", REPLAYING)
+def test_a_learner_for_discrete_actions_refuses_continuous_ones(name, no_compiling):
+    with pytest.raises(hrl.InputError, match="needs a Discrete action space, but that of Pendulum-v1 is a Box"):
+        hrl.sweep(name, "gymnax:Pendulum-v1", frames=10)
+
+
+def test_sizes_that_do_not_fit_together_are_refused():
+    with pytest.raises(hrl.InputError, match="the nearest valid value is 4"):
+        hrl.PPO(minibatches=5)
+    with pytest.raises(hrl.InputError, match="the nearest valid value is 8"):
+        hrl.DQN(capacity=5)
+    assert dataclasses.replace(hrl.PPO(), hidden="32:16").hidden == (32, 16)

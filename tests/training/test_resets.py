@@ -1,0 +1,21 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hrl_jax.training.resets import only_where
+
+
+def test_only_the_wanted_rows_are_made_under_nested_vmaps():
+    made, wanted = [], np.array([[True, False, False], [False, False, True]])
+
+    def make(number):
+        jax.debug.callback(made.append, number)
+        return jnp.stack([number, -number])
+
+    def one(wanted, number):
+        return only_where(wanted, make, number, jnp.zeros(2, jnp.int32))
+
+    rows = jax.jit(jax.vmap(jax.vmap(one), (0, None)))(wanted, jnp.arange(1, 4))
+    assert rows[..., 0].tolist() == [[1, 0, 0], [0, 0, 3]]
+    jax.effects_barrier()
+    assert sorted(made) == [1, 3]
