@@ -47,9 +47,7 @@ def main() -> None:
             "× vmap": by_frames / plain,
             "× NumPy": by_frames / loop,
         }
-    print(
-        f"Millions of frames a second on {jax.local_device_count()} × {device.device_kind}, with JAX {jax.__version__}\n"
-    )
+    print(f"Million frames a second on {jax.local_device_count()} × {device.device_kind}, with JAX {jax.__version__}\n")
     table = pd.DataFrame(rows).T.rename_axis(["map", "options"])
     print(hrl.analysis.to_markdown(table.map(lambda figure: float(f"{figure:.3g}"))))
 

@@ -35,7 +35,8 @@ def main() -> None:
     def sweep(learner: Any, env: Any, name: str, **options: Any) -> hrl.Runs:
         return hrl.sweep(learner, env, seeds=arguments.seeds, out=arguments.runs / name, progress=True, **options)
 
-    rows, figure = {}, Figure((7, 4.2), dpi=110, layout="constrained")
+    rows: dict[Any, dict[str, Any]] = {}
+    figure = Figure((7, 4.2), dpi=110, layout="constrained")
     ax = figure.subplots()
     for name, count, frames in STUDIES:
         for number, task in enumerate(TASKS[:count], 1):

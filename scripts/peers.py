@@ -135,7 +135,7 @@ def _sb3_seed(job: Job, seed: int) -> tuple[float, list[float]]:
     from stable_baselines3.common.env_util import make_vec_env
 
     torch.set_num_threads(1)
-    ours, returns = SHARED[job.algorithm], []
+    ours, returns = SHARED[job.algorithm], list[float]()
 
     class Record(BaseCallback):
         def _on_step(self) -> bool:

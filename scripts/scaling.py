@@ -41,17 +41,16 @@ def main() -> None:
     parser.add_argument("--most", type=int, default=100_000, help="seeds; their folder takes 35 KB for each")
     most = parser.parse_args().most
     commands = {
-        "--help": "--help",
         "demo": "demo --out demo",
         **{f"run, {seeds:,} seeds": f"{RUN} --seeds {seeds} --out {seeds}" for seeds in (1, 100, 4096, most)},
         f"run, {most // 10:,} seeds × 8 settings": f"{RUN} {FRAMEWORKS} --seeds {most // 10} --out grid",
         "summary of that": "summary grid",
         "report of that": "report grid",
         "solve gridworld": "solve gridworld --json",
-        **{f"solve, {side} × {side} cells, 8 options": f"solve {side}.toml --options 8 --json" for side in (100, 316)},
+        **{f"solve, {side} × {side} cells, 8 options": f"solve {side}.toml --options 8 --json" for side in (32, 100)},
     }
     with tempfile.TemporaryDirectory() as name:
-        for side in (100, 316):
+        for side in (32, 100):
             rows = ["." * side] * (side - 1) + ["." * (side - 1) + "G"]
             Path(name, f"{side}.toml").write_text('slip = "1/3"\ngrid = """\n' + "\n".join(rows) + '"""')
         table = pd.DataFrame({label: measure(command, Path(name)) for label, command in commands.items()}).T

@@ -31,7 +31,8 @@ def test_demo(cli, tmp_path):
 
 def test_run_then_read_the_folder(cli, tmp_path):
     cli(
-        "run Option-Critic FOURROOMS --seeds 3:7 --episodes 1e2 --set num_options=4 --grid framework=esif,psif-1s --out a"
+        "run Option-Critic FOURROOMS --seeds 3:7 --episodes 1e2 --set num_options=4 "
+        "--grid framework=esif,psif-1s --out a"
     )
     called = hrl.sweep(
         "option-critic", "fourrooms", grid={"framework": ["esif", "psif-1s"]}, seeds=range(3, 7), episodes=100

@@ -14,6 +14,7 @@ from hrl_jax.analysis.figures import axis_label, colours, finish, panels, plain
 from hrl_jax.analysis.measures import TRAINING, Metric
 from hrl_jax.analysis.results import NOT_APPLICABLE, Results
 from hrl_jax.core.errors import InputError
+from hrl_jax.hierarchy import FRAMEWORKS
 from hrl_jax.storage.manifest import Setting
 
 MAX_PANELS = 24
@@ -49,6 +50,8 @@ def _layout(results: Results) -> tuple[dict[str, list[tuple[str, Setting]]], dic
             f"this would take {len(by_panel)} panels; select at most {MAX_PANELS} values of {' and '.join(split)}"
         )
     names = list(dict.fromkeys(name for lines in by_panel.values() for name in lines))
+    if FRAMEWORKS.keys() >= set(names):  # each keeps its colour in every figure
+        names = list(FRAMEWORKS)
     return {title: list(lines.items()) for title, lines in by_panel.items()}, dict(
         zip(names, colours(len(names)), strict=True)
     )

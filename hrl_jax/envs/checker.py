@@ -16,13 +16,14 @@ _EPISODES, _FRAMES, _SHORT_LIMIT = 32, 64, 3
 
 
 def _drift(first: Any, later: Any) -> Iterator[str]:
-    if jax.tree.structure(first) != jax.tree.structure(later):
+    if len({jax.tree.structure(first), jax.tree.structure(later)}) > 1:
         yield "reset_env and step_env return observations or states of different structure"
         return
     for (path, before), after in zip(jax.tree.leaves_with_path(first), jax.tree.leaves(later), strict=True):
         if (before.shape, before.dtype) != (after.shape, after.dtype):
             name = jax.tree_util.keystr(path, simple=True, separator=".")
-            yield f"{name} is {before.dtype}{list(before.shape)} after a reset and {after.dtype}{list(after.shape)} after a step"
+            was, now = (f"{leaf.dtype}{list(leaf.shape)}" for leaf in (before, after))
+            yield f"{name} is {was} after a reset and {now} after a step"
 
 
 def _shape_faults(env: Any, params: Any) -> Iterator[str]:

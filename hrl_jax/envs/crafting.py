@@ -131,7 +131,7 @@ class CraftingTask:
             )
         # A workshop applies every recipe that it can, so one may use up what another needs.
         queue = collections.deque([(collections.Counter[str](), collections.Counter(dict(self.resources)))])
-        seen = set()
+        seen: set[Any] = set()
         while queue and len(seen) < _MAX_PLANS:
             for held, left in self._after_one_use(*queue.popleft()):
                 if held[wanted]:

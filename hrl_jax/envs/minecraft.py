@@ -90,7 +90,7 @@ class Minecraft(Settings, environment.Environment):
         if self.layout is None:
             terrain.check_room(self.rules, self.size)
         else:
-            vars(self)["size"] = len(self.layout)
+            object.__setattr__(self, "size", len(self.layout))
             terrain.check_layout(self.layout, self.rules)
 
     @property
@@ -146,7 +146,9 @@ class Minecraft(Settings, environment.Environment):
         draw = jax.random.uniform(key, dtype=jnp.float32)
         action = jnp.where(draw < params.slip, scale_to_index(draw / params.slip, self.num_actions), jnp.int32(action))
         facing = jnp.where(action == USE, state.facing, action)
-        ahead = state.position + lax.select_n(facing, *np.int32(np.array(DIRECTIONS) @ (self.size, 1)))
+        ahead = state.position + lax.select_n(
+            facing, *(np.int32(down * self.size + right) for down, right in DIRECTIONS)
+        )
         faced = read(state.cells, ahead)
         inventory, emptied, cleared = self._use(jnp.where(action == USE, faced, EMPTY), state.inventory)
         items, subgoals = self.rules.items, self.task.subgoals

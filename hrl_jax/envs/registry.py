@@ -31,8 +31,11 @@ def _from_table(table: dict[str, Any], path: Path, cls: Any) -> Any:
         own = {key: table.pop(key) for key in TASK_KEYS if key in table}
         if own and "task" in table:
             raise InputError(f"task names a task and {min(own)} defines one; keep one")
-        task = {"name": path.stem} | own if own else table.get("task", "get-gem")
-        return Minecraft(**table | {"task": path.parent / task if str(task).lower().endswith(".toml") else task})
+        if own:
+            table["task"] = {"name": path.stem} | own
+        elif str(table.get("task")).lower().endswith(".toml"):
+            table["task"] = path.parent / table["task"]
+        return Minecraft(**table)
     table = match_keys(table, ["base", *Grid.names(), "resources"], "map key")
     if "grid" not in table:
         raise InputError(

@@ -58,7 +58,7 @@ def _candidate(key: jax.Array, task: CraftingTask, size: int) -> jax.Array:
         cells = put(
             jnp.where(around, task.kinds.index(task.barrier.name), cells), (size + column,), len(task.kinds) - 1
         )
-    objects = np.int8(scattered(task))
+    objects = np.array(scattered(task), np.int8)
 
     def place(number: jax.Array, cells: jax.Array) -> jax.Array:
         return put(cells, (empty_cell(jax.random.fold_in(key, 1 + number), cells, size),), read(objects, number))
@@ -94,7 +94,7 @@ def solvable(cells: Any, task: CraftingTask, size: int) -> jax.Array:
 
 
 def generate(key: jax.Array, task: CraftingTask, size: int) -> jax.Array:
-    def attempt(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def attempt(carry: Any) -> Any:
         cells = _candidate(jax.random.fold_in(key, carry[0]), task, size)
         return carry[0] + 1, cells, solvable(cells, task, size)
 

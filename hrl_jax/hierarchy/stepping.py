@@ -7,6 +7,7 @@ turn of that cycle from one interaction to the next, so that its caller can own 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -88,6 +89,8 @@ def step(
     lead to it. It returns a subtask, or at the last level an action. `values` is as in `interrupts`.
     """
     levels = len(running.choices)
+    chex.assert_shape(masks.always, (levels,))
+    chex.assert_rank(list(terminations), 0)
     *keys, action_key = split(key, 2 * levels + 1)
 
     # Termination and preparation share a draw per level, so that they coincide under SME.

@@ -105,7 +105,8 @@ class OnPolicy(Learner, abstract=True):
             lambda: jnp.concatenate([values[1:], last]),
         )
         advantages = returns.advantages(batch, values, next_values, self.discount, self.gae_lambda)
-        samples = Sample(seen, *batch.extras, advantages, advantages + values, batch.valid)
+        action, log_prob = batch.extras
+        samples = Sample(seen, action, log_prob, advantages, advantages + values, batch.valid)
         return self.learn(state, jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), samples), key, context.spaces)
 
 

@@ -147,7 +147,8 @@ class Learner(Settings):
         space = getattr(spaces, role)
         if not isinstance(space, gymnax_spaces.Discrete):
             raise InputError(
-                f"{self.label()} needs a Discrete {role} space, but that of {spaces.env.name} is a {type(space).__name__}; try ppo"
+                f"{self.label()} needs a Discrete {role} space, "
+                f"but that of {spaces.env.name} is a {type(space).__name__}; try ppo"
             )
         return int(space.n)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -16,6 +17,7 @@ def advantages(
 
     `next_values` are those of the true next observations, which a truncated episode bootstraps from.
     """
+    chex.assert_equal_shape([batch.reward, values, next_values])
     errors = jnp.where(batch.valid, batch.reward + discount * jnp.where(batch.terminated, 0, next_values) - values, 0)
     decays = discount * gae_lambda * ~(batch.terminated | batch.truncated)
 

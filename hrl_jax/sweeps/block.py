@@ -37,7 +37,7 @@ class Block:
         self.metrics = sorted(program.kind.run.episodes.totals)
         self.segments = 0
         self.seconds: dict[str, float] = {}
-        self.records = np.full((len(self.metrics), self.size, 0), np.nan, np.float32)
+        self.records = np.full((self.size, 0, len(self.metrics)), np.nan, np.float32)
         self.scores: dict[str, np.ndarray] = {}
         self.counts_at_eval = np.zeros((2, self.size, protocol.evals), np.int32)
         self.snapshots: list[dict[str, np.ndarray]] = []
@@ -110,16 +110,14 @@ class Block:
         """Moves the newly finished episodes to the host."""
         if self.protocol.records:
             new = np.array(self.runs.recorded)[: self.size]
-            if (needed := int((before + new).max())) > self.records.shape[2]:
+            if (needed := int((before + new).max())) > self.records.shape[1]:
                 spent = max(self.progress()[0] / self.size, 1e-9)
                 room = self.protocol.episodes or max(needed, int(min(4 * needed, 1.25 * needed / spent)))
-                self.records = np.pad(
-                    self.records, ((0, 0), (0, 0), (0, room - self.records.shape[2])), constant_values=np.nan
-                )
-            fresh = np.asarray(self.runs.records)[: self.size, : new.max()].transpose(2, 0, 1)
-            for first, count in np.unique([before, new], axis=1).T:
-                rows = np.flatnonzero((before == first) & (new == count))
-                self.records[:, rows, first : first + count] = fresh[:, rows, :count]
+                more = np.full((self.size, room - self.records.shape[1], len(self.metrics)), np.nan, np.float32)
+                self.records = np.concatenate([self.records, more], 1)
+            fresh = np.asarray(self.runs.records)
+            for row, (first, count) in enumerate(zip(before.tolist(), new.tolist(), strict=True)):
+                self.records[row, first : first + count] = fresh[row, :count]
         self.runs = self.runs._replace(recorded=self._all(0))
 
     def end_segment(self, number: int | None = None) -> None:
@@ -149,10 +147,8 @@ class Block:
         by_run["diverged"] = np.array(self.runs.diverged)[: self.size]
         variables: dict[str, Any] = {name: (("run",), values) for name, values in by_run.items()}
         if width:
-            variables |= {
-                f"train_{n}": (("run", "episode"), v[:, :width])
-                for n, v in zip(self.metrics, self.records, strict=True)
-            }
+            for column, name in enumerate(self.metrics):
+                variables[f"train_{name}"] = (("run", "episode"), self.records[:, :width, column])
         if self.scores:
             variables |= {f"eval_{name}": (("run", "eval", "mode"), values) for name, values in self.scores.items()}
             variables |= {
@@ -174,7 +170,7 @@ class Block:
         runs = runs._replace(records=records)
         self.configs, self.runs = self._placed((configs, runs))
         if header.episodes:
-            self.records = np.stack([file.variable(f"train_{name}") for name in self.metrics])
+            self.records = np.stack([file.variable(f"train_{name}") for name in self.metrics], -1)
         self.scores = {
             name.removeprefix("eval_"): file.variable(name) for name in header.variables if name.startswith("eval_")
         }

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hrl_jax import exact
-from hrl_jax.core.describe import digest
+from hrl_jax.core.describe import describe, digest
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import seed_key
 from hrl_jax.envs.finite import FiniteModel, as_model
@@ -91,7 +91,7 @@ def make_request(grid: Grid, seeds: np.ndarray, protocol: Protocol, devices: Any
             target = getattr(job.framework.target, "mode", job.framework.target)
             for mode in (job.framework.behaviour, target, *record["modes"]):
                 job.learner.check_mode(mode)
-            name = digest([job.description, record["modes"]])
+            name = digest([job.description, record["modes"], describe(protocol)])
             alike[name] = record
             new[kind_of(job, record, devices)].append(name)
         jobs.setdefault(name, job)

@@ -20,7 +20,7 @@ def segment_table(block: Block, settings: list[Setting], seeds: np.ndarray) -> p
         first = block.counts_at_eval[1, :, number - 1] if number else np.zeros(block.size, int)
         columns = np.arange(first.min(), episodes.max())
         within = (columns >= first[:, None]) & (columns < episodes[:, None])
-        sums, counts = np.where(within, block.records[:, :, columns], 0).sum(2), within.sum(1)
+        sums, counts = np.where(within[..., None], block.records[:, columns], 0).sum(1).T, within.sum(1)
         by_mode["training"] = dict(zip(block.metrics, sums / np.where(counts, counts, np.nan), strict=True))
     tables = [pd.DataFrame({**runs, "mode": mode, **metrics}) for mode, metrics in by_mode.items()]
     table = pd.concat(tables or [pd.DataFrame(runs)])

@@ -97,7 +97,9 @@ class Player:
         stepped, transition = self.step(keys, episode)
         ended, current = transition.terminated | transition.truncated, (stepped.observation, stepped.env_state)
         if getattr(self.spaces.env, "costly_reset", False):
-            start = only_where(ended, lambda inputs: self._start(*inputs, stepped), (keys.reset, next_params), current)
+            start = only_where(
+                ended, lambda inputs: self._start(inputs[0], inputs[1], stepped), (keys.reset, next_params), current
+            )
         else:
             start = select(ended, self._start(keys.reset, next_params, stepped), current)
         fresh = self._first(start, stepped.totals)

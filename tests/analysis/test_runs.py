@@ -103,11 +103,9 @@ def test_every_table_counts_diverged_seeds():
     victim = runs.settings[2].job
     runs = overwrite(runs, "diverged", lambda job, seeds, stored: np.where((job == victim) & (seeds == 3), 17, stored))
     assert runs.diverged.values.tolist() == [["psif-1s", 0.1, 3, 17]]
-    tables = [
-        runs.summary(), runs.summary(measure="regret"), runs.frames_to("steps", 10), runs.compare(), runs.compare(threshold=10),
-        runs.seeds_needed("steps", 1), runs.improvement(), runs.aggregate(over="env.slip"), runs.profile(thresholds=[10]),
-        runs.best(over="env.slip").assign(diverged=runs.select(env_slip=0.1).best(over="env.slip")["diverged"]), runs.option_usage(),
-    ]  # fmt: skip
+    tables = [runs.summary(), runs.summary(measure="regret"), runs.frames_to("steps", 10), runs.option_usage()]
+    tables += [runs.compare(), runs.compare(threshold=10), runs.seeds_needed("steps", 1), runs.improvement()]
+    tables += [runs.aggregate(over="env.slip"), runs.profile(thresholds=[10]), runs.select(env_slip=0.1).best()]
     assert [table["diverged"].sum() for table in tables] == [1] * len(tables)
     assert runs.summary()["seeds"].tolist() == [6, 6, 5, 6]
     assert "psif-1s (1 diverged)" in [text.get_text() for text in runs.plot().axes[0].get_legend().get_texts()]

@@ -18,7 +18,8 @@ TABLE_1 = {
     "get-gold": 1539.17,
     "get-gem": 1721.10,
 }
-TASK = 'goal = "sword"\nresources = { wood = 2, iron = 3 }\nworkshops = [["wood -> hilt"], ["hilt + iron + iron -> sword"]]\n'
+TASK = 'goal = "sword"\nresources = { wood = 2, iron = 3 }\n'
+TASK += 'workshops = [["wood -> hilt"], ["hilt + iron + iron -> sword"]]\n'
 
 
 def after(env, state, action):

@@ -23,6 +23,7 @@ from helpers import CORRIDOR
 def sweep(**options):
     return hrl.sweep("option-critic", CORRIDOR, out=sys.argv[1], **{ARGUMENTS} | options)
 """
+DEEP = '\nhrl.sweep(["ppo", "dqn"], CORRIDOR, seeds=5, frames=4096, evals=0, out=sys.argv[2])'
 
 
 @pytest.fixture(scope="module")
@@ -68,16 +69,18 @@ def test_a_signal_saves_and_exits_cleanly(number, status, tmp_path):
 
 
 def test_two_devices_give_the_same_bits(unbroken, tmp_path):
-    code = SWEEP + "assert sweep(block_size=128).manifest.setups[0]['device'].startswith('2 ')"
-    finish(python(code, tmp_path, JAX_NUM_CPU_DEVICES="2"))
-    assert_same_runs(hrl.load(tmp_path), unbroken)
+    code = SWEEP + "assert sweep(block_size=128).manifest.setups[0]['device'].startswith('2 ')" + DEEP
+    finish(python(code, tmp_path / "tabular", tmp_path / "deep", JAX_NUM_CPU_DEVICES="2"))
+    assert_same_runs(hrl.load(tmp_path / "tabular"), unbroken)
+    assert_same_runs(hrl.load(tmp_path / "deep"), hrl.sweep(["ppo", "dqn"], CORRIDOR, seeds=5, frames=4096, evals=0))
 
 
 def distributed(folder):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{free.getsockname()[1]}"
-    joining = f"import sys, jax; jax.distributed.initialize('{address}', 2, int(sys.argv[2]), coordinator_bind_address='{address}', heartbeat_timeout_seconds=10)"
+    options = f"coordinator_bind_address='{address}', heartbeat_timeout_seconds=10"
+    joining = f"import sys, jax; jax.distributed.initialize('{address}', 2, int(sys.argv[2]), {options})"
     work = "runs = sweep(threads=1, callback=lambda table: print('segment')); print(runs.summary()['seeds'].sum())"
     return [python(joining + SWEEP + work, folder, rank) for rank in range(2)]
 

@@ -101,6 +101,12 @@ def test_other_settings_never_mix_with_a_folder(change, message, tmp_path):
     assert (block_stamps(tmp_path), (tmp_path / "manifest.json").read_bytes()) == before
 
 
+def test_blocks_left_by_another_protocol_are_not_taken_for_this_one(tmp_path):
+    sweep(tmp_path, episodes=20)
+    (tmp_path / "manifest.json").unlink()
+    assert_same_runs(sweep(tmp_path), sweep())
+
+
 @pytest.mark.parametrize("kept", [0, 0.5, 0.999])
 def test_a_truncated_file_is_named_and_only_its_block_runs_again(kept, tmp_path):
     sweep(tmp_path)
