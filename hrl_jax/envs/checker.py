@@ -48,15 +48,14 @@ def _shape_faults(env: Any, params: Any) -> Iterator[str]:
 
 def _random_play(env: Any, params: Any) -> dict[str, np.ndarray]:
     """[episodes, frames] of what happened, with `live` false after each episode's end."""
+    spaces = env.observation_space(params), env.action_space(params)
 
     def frame(carry: tuple[Any, Any], key: jax.Array) -> tuple[Any, Any]:
         (state, live), (act_key, step_key) = carry, split(key)
-        observation, state, reward, terminated, _ = env.step_env(
-            step_key, state, env.action_space(params).sample(act_key), params
-        )
+        observation, state, reward, terminated, _ = env.step_env(step_key, state, spaces[1].sample(act_key), params)
         terminated, truncated = jnp.asarray(terminated, bool), jnp.asarray(env.is_truncated(state, params), bool)
         finite = jnp.all(jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves((observation, reward))]))
-        inside = jnp.all(env.observation_space(params).contains(observation)) | terminated
+        inside = jnp.all(spaces[0].contains(observation)) | terminated
         record = {"live": live, "terminated": terminated, "truncated": truncated, "finite": finite, "inside": inside}
         return (state, live & ~terminated & ~truncated), record
 

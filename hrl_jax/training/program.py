@@ -89,7 +89,9 @@ def _kernel(kind: Kind, function: Callable[[Any, Any], Any], carry: Any, constan
 
 
 def begin(kind: Kind, configs: Config) -> Run:
-    return jax.vmap(functools.partial(loop.begin, kind.spaces))(configs)
+    one = functools.partial(loop.begin, kind.spaces)
+    # On a CPU, the batched QR of an orthogonal initialiser waits on XLA's own threads: two at once deadlock.
+    return lax.map(one, configs) if kind.on_cpu else jax.vmap(one)(configs)
 
 
 def advance(kind: Kind, runs: Run, configs: Config, pause: Count, budget: Count, queue: jax.Array) -> Run:

@@ -134,11 +134,12 @@ def test_a_map_file_reads_the_same_however_it_was_saved(tmp_path, saved):
         (MAP.replace("slip", "slipp"), "did you mean 'slip'"),
         (MAP + "goal = [0, 0]", r"not a free cell; the nearest one is \(1, 1\)"),
         (MAP + "slip", "not valid TOML"),
+        (MAP.replace("slip =", "slip =\xa0"), r"not valid TOML.*'slip =\\xa0"),
         ("", "there is no grid"),
     ],
 )
 def test_a_bad_map_gets_one_line_with_the_cause(tmp_path, text, message):
-    (tmp_path / "map.toml").write_text(text)
+    (tmp_path / "map.toml").write_text(text, encoding="utf-8")
     with pytest.raises(hrl.InputError, match=message) as caught:
         hrl.envs.make(tmp_path / "map.toml")
     assert "map.toml" in str(caught.value)

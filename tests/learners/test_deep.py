@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import CORRIDOR, Counter, small, spaces_of
+from helpers import CORRIDOR, Counter, finish, python, small, spaces_of
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, log_softmax
@@ -204,6 +204,12 @@ def test_ppo_solves_cartpole_and_learns_continuous_actions():
 def test_a_learner_for_discrete_actions_refuses_continuous_ones(name, no_compiling):
     with pytest.raises(hrl.InputError, match="needs a Discrete action space, but that of Pendulum-v1 is a Box"):
         hrl.sweep(name, "gymnax:Pendulum-v1", frames=10)
+
+
+def test_blocks_that_begin_at_the_same_moment_do_not_deadlock():
+    sweep = "hrl.sweep('ppo', 'fourrooms', seeds=120, frames=1, evals=0, block_size=6, threads=4)"
+    code = f"import hrl_jax as hrl; print({sweep}.timing.frames)"
+    assert finish(python(code)).split() == ["120"]
 
 
 def test_sizes_that_do_not_fit_together_are_refused():
