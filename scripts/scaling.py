@@ -13,6 +13,8 @@ import pandas as pd
 import hrl_jax as hrl
 
 RUN = "run option-critic fourrooms --episodes 1000"
+TREE = "run tree-q gridworld --episodes 1000 --seeds 256"
+DQN = "run dqn get-gem --frames 2000 --evals 0 --seeds 128"
 FRAMEWORKS = "--grid framework=baseline,esif,psif-2s,psif-1s --grid num_options=4,8"
 
 
@@ -46,6 +48,11 @@ def main() -> None:
         f"run, {most // 10:,} seeds × 8 settings": f"{RUN} {FRAMEWORKS} --seeds {most // 10} --out grid",
         "summary of that": "summary grid",
         "report of that": "report grid",
+        "run, 256 seeds, sampled": f"{RUN} --seeds 256 --out sampled",
+        "run, 256 seeds, exact": f"{RUN} --seeds 256 --evaluation exact --out exact",
+        "run, 256 tree-q seeds on GridWorld, sampled": f"{TREE} --evaluation sampled --out tree-sampled",
+        "run, 256 tree-q seeds on GridWorld, exact": f"{TREE} --out tree-exact",
+        "run, 128 DQN seeds in one block": f"{DQN} --set capacity=100000 --block-size 128 --out dqn",
         "solve gridworld": "solve gridworld --json",
         **{f"solve, {side} × {side} cells, 8 options": f"solve {side}.toml --options 8 --json" for side in (32, 100)},
     }

@@ -29,6 +29,8 @@ class Folder:
     def __init__(self, path: str | os.PathLike[str] | None) -> None:
         self.temporary = path is None
         self.path = Path(tempfile.mkdtemp(prefix="hrl-jax-") if path is None else path).expanduser().absolute()
+        if self.path.is_file():
+            raise InputError(f"{self.path} is a file; name a folder")
         if self.temporary:
             weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
@@ -43,8 +45,6 @@ class Folder:
         return shutil.disk_usage(next(path for path in (self.path, *self.path.parents) if path.exists())).free
 
     def create(self) -> None:
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"{self.path} is a file; out must be a folder")
         with _writing(self.path):
             for name in ("blocks", "locks"):
                 (self.path / name).mkdir(parents=True, exist_ok=True)

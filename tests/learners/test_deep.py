@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import CORRIDOR, Counter, finish, python, small, spaces_of
+from helpers import CORRIDOR, Counter, small, spaces_of
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, log_softmax
@@ -206,10 +206,13 @@ def test_a_learner_for_discrete_actions_refuses_continuous_ones(name, no_compili
         hrl.sweep(name, "gymnax:Pendulum-v1", frames=10)
 
 
-def test_blocks_that_begin_at_the_same_moment_do_not_deadlock():
-    sweep = "hrl.sweep('ppo', 'fourrooms', seeds=120, frames=1, evals=0, block_size=6, threads=4)"
-    code = f"import hrl_jax as hrl; print({sweep}.timing.frames)"
-    assert finish(python(code)).split() == ["120"]
+def test_a_block_begins_with_no_batched_decomposition():
+    """On a CPU, two of them at once deadlock."""
+    job = Job(hrl.PPO(), as_world(CORRIDOR))
+    block = program.Program(program.Kind.of(job.spaces, Evaluation(("sme",), 1), job.config, jax.local_devices()), 3)
+    text = block.jitted(program.begin).lower(*block.arguments(program.begin)).as_text()
+    shapes = re.findall(r"geqrf.*: \(tensor<([\dx]+)xf32>", text)
+    assert {shape.count("x") for shape in shapes} == {1}
 
 
 def test_sizes_that_do_not_fit_together_are_refused():

@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 from helpers import FRAMEWORKS
 
 import hrl_jax as hrl
@@ -16,21 +15,21 @@ def test_each_framework_reaches_its_exact_return_on_gridworld():
     assert np.isclose(under_sme, -14, atol=1e-3).mean() >= 0.95
 
 
-@pytest.mark.parametrize(("framework", "mode"), [("baseline", "sme"), ("psif-1s", "me"), ("psif-2s", "me")])
-def test_every_level_of_a_three_level_tree_converges_to_the_exact_values(framework, mode):
+def test_every_level_of_a_three_level_tree_converges_to_the_exact_values():
     env = hrl.envs.Grid(grid="S..\n.#.\n..G", slip=0.1, step_reward=-1, goal_reward=0)
-    tree = exact.subgoal_tree(env, (3, 2), walk=False)
+    tree, modes = exact.subgoal_tree(env, (3, 2), walk=False), {"baseline": "sme", "psif-1s": "me", "psif-2s": "me"}
     learner = hrl.TreeQ(tree=tree, discount=0.95, epsilon=0.6, rate_decay=0.8)
-    framework = hrl.hierarchy.FRAMEWORKS[framework].replace(stage_episodes=3000)
-    runs = hrl.sweep(learner, env, framework=framework, seeds=2, episodes=9000, evals=1, evaluation="exact")
-    state, live = runs.agent(seed=1).state, np.arange(8) != 7
-    policies, _ = exact.optimal_policies(env, tree, mode, discount=0.95)
-    assert set(state.action_values) == {0, 1, 2}
-    for level, learned in state.action_values.items():
-        solved = exact.evaluate(env, tree, policies, mode, objective=level, discount=0.95).actions
-        assert np.abs(learned - solved)[live].mean() < 0.1
-    expected = exact.evaluate(env, tree, policies, mode).expected
-    np.testing.assert_allclose(runs.scores("return"), expected, atol=0.15)
+    grid = {"framework": list(modes), "framework.stage_episodes": [3000]}
+    runs = hrl.sweep(learner, env, grid=grid, seeds=2, episodes=9000, evals=1, evaluation="exact")
+    for framework, mode in modes.items():
+        state, live = runs.agent(seed=1, framework=framework).state, np.arange(8) != 7
+        policies, _ = exact.optimal_policies(env, tree, mode, discount=0.95)
+        assert set(state.action_values) == {0, 1, 2}
+        for level, learned in state.action_values.items():
+            solved = exact.evaluate(env, tree, policies, mode, objective=level, discount=0.95).actions
+            assert np.abs(learned - solved)[live].mean() < 0.1
+        expected = exact.evaluate(env, tree, policies, mode).expected
+        np.testing.assert_allclose(runs.select(framework=framework).scores("return"), expected, atol=0.15)
 
 
 def test_psif_2s_freezes_one_level_after_another():
