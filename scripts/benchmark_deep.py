@@ -109,7 +109,7 @@ def main() -> None:
     table = (
         bench.speed(arguments.seeds, arguments.work)
         if arguments.part == "speed"
-        else bench.agreement(8, 80_000, arguments.out)
+        else bench.agreement(20, 80_000, arguments.out)
     )
     print(hrl.analysis.to_markdown(table))
 

@@ -143,9 +143,9 @@ def _sb3_seed(job: Job, seed: int) -> tuple[float, list[float]]:
             return True
 
     shared = {
-        "env": make_vec_env("CartPole-v1", ours["num_envs"], seed),
+        "env": make_vec_env("CartPole-v1", ours["num_envs"], 100 * seed),
         "learning_rate": ours["learning_rate"],
-        "seed": seed,
+        "seed": 100 * seed,  # each of its environments adds its own number
         "device": "cpu",
     }
     if job.algorithm == "ppo":

@@ -209,6 +209,8 @@ def performance_profiles(profile: pd.DataFrame, label: str, ax: Axes | None) -> 
     levels = profile.index.get_level_values("threshold")
     if levels.min() > 0 and levels.max() >= 8 * levels.min():
         panel.set_xscale("log")
+        panel.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
         panel.xaxis.set_major_formatter("{x:,.10g}")
+        panel.xaxis.set_minor_formatter(ticker.NullFormatter())
     finish(panel, label, "Share of runs at least this good")
     return figure

@@ -69,7 +69,10 @@ def _random_play(env: Any, params: Any) -> dict[str, np.ndarray]:
 
 
 def _play_faults(env: Any, params: Any) -> Iterator[str]:
-    played, short = _random_play(env, params), _random_play(env, params.replace(max_steps_in_episode=0 * params.max_steps_in_episode + _SHORT_LIMIT))
+    played, short = (
+        _random_play(env, params),
+        _random_play(env, params.replace(max_steps_in_episode=0 * params.max_steps_in_episode + _SHORT_LIMIT)),
+    )
     if (played["live"] & ~played["finite"]).any():
         yield "random actions lead to an observation or reward that is not finite"
     elif (played["live"] & ~played["inside"]).any():
