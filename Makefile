@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Some tests start many interpreters, and without bytecode each would compile every import again.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 2 --dist worksteal
 
-.PHONY: demo test lint setup
+.PHONY: demo test test-all lint setup
 
 demo: setup
 	$(BIN)/hrl-jax demo
 
-# Some tests start many interpreters, and each would otherwise compile every import again.
 test: setup
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 2
+	$(PYTEST) -m "not slow"
+
+test-all: setup
+	$(PYTEST)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -9,6 +10,7 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    gc.set_threshold(50_000, 20, 100)  # tracing makes many objects, and few cycles
     # The tests' processes share what they compile.
     if not hasattr(config, "workerinput"):
         cache = tempfile.TemporaryDirectory(prefix="hrl-jax-tests-")

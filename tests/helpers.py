@@ -10,6 +10,7 @@ import h5py
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from flax import struct
 from gymnax.environments import environment, spaces
 
@@ -82,6 +83,11 @@ class Tape(hrl.Learner):
             if name in batch._fields
         }
         return state | kept | {"size": state["size"] + valid.sum(dtype=jnp.int32), "key": key}, 0.0
+
+
+def slow(*values):
+    """A case that only `make test-all` runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def small(name, **settings):

@@ -43,6 +43,7 @@ def test_links_lead_somewhere(page):
         ("tensorboard_sweep.py", "logs --seeds 2", "logs/psif-1s/events*"),
     ],
 )
+@pytest.mark.slow
 def test_a_script_runs_at_a_small_size(script, arguments, written, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [script, *arguments.split()])

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from helpers import slow
 from PIL import Image
 
 import hrl_jax as hrl
@@ -69,7 +70,7 @@ def resets(env, count, params=None):
     return states, [jax.tree.map(lambda leaf, n=n: leaf[n], states) for n in range(count)]
 
 
-@pytest.mark.parametrize("task", TABLE_1)
+@pytest.mark.parametrize("task", [task if task in ("build-bed", "get-gold") else slow(task) for task in TABLE_1])
 def test_a_random_agent_takes_as_long_as_in_the_paper(task):
     env = Minecraft(task=task, fixed_map=False)
     runs = hrl.sweep("random", env, seeds=64, episodes=160, evals=0)

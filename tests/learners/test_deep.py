@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import CORRIDOR, Counter, small, spaces_of
+from helpers import CORRIDOR, Counter, slow, small, spaces_of
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, log_softmax
@@ -183,12 +183,13 @@ def test_seeds_start_from_different_weights(name):
         assert len(np.unique(leaf[:, 0, 0])) == 8
 
 
-@pytest.mark.parametrize("name", DEEP)
+@pytest.mark.parametrize("name", [name if name == "deep-option-critic" else slow(name) for name in DEEP])
 def test_the_defaults_learn_to_get_wood(name):
     runs = hrl.sweep(name, hrl.envs.Minecraft(task="get-wood", max_steps=500), seeds=2, frames=100_000, evals=1)
     assert (runs.scores("steps") < 15).all(axis=None)
 
 
+@pytest.mark.slow
 def test_ppo_solves_cartpole_and_learns_continuous_actions():
     assert (hrl.sweep("ppo", "gymnax:CartPole-v1", seeds=2, frames=200_000, evals=1).scores("return") > 475).all(
         axis=None

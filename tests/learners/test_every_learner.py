@@ -5,7 +5,7 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from helpers import BUILT_IN, CORRIDOR, TABULAR, Counter, assert_same_runs, small, stored_agents, update_once
+from helpers import BUILT_IN, CORRIDOR, TABULAR, Counter, assert_same_runs, slow, small, stored_agents, update_once
 
 import hrl_jax as hrl
 from hrl_jax.envs import FiniteModel
@@ -44,7 +44,7 @@ def test_a_time_limit_is_not_learned_as_an_end(name):
             np.testing.assert_allclose(critic, value, rtol=2e-3 if name in TABULAR else 0.04)
 
 
-@every_learner
+@pytest.mark.parametrize("name", [slow(name) if name in ("a2c", "dqn") else name for name in BUILT_IN])
 def test_seeds_differ_and_each_is_the_same_alone_and_in_any_block(name):
     def sweep(**options):
         return hrl.sweep(small(name), CORRIDOR, frames=1500, evals=2, eval_episodes=20, evaluation="sampled", **options)

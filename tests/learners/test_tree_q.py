@@ -1,13 +1,15 @@
 import numpy as np
-from helpers import FRAMEWORKS
+import pytest
+from helpers import FRAMEWORKS, slow
 
 import hrl_jax as hrl
 from hrl_jax import exact
 
 
-def test_each_framework_reaches_its_exact_return_on_gridworld():
+@pytest.mark.parametrize("seeds", [128, slow(1000)])
+def test_each_framework_reaches_its_exact_return_on_gridworld(seeds):
     runs = hrl.sweep(
-        hrl.TreeQ(), hrl.envs.GridWorld(), grid={"framework": FRAMEWORKS}, seeds=1000, episodes=1000, evals=1
+        hrl.TreeQ(), hrl.envs.GridWorld(), grid={"framework": FRAMEWORKS}, seeds=seeds, episodes=1000, evals=1
     )
     reached = np.isclose(runs.scores("return"), [-12, -11, -8, -8], atol=1e-3).mean(0)
     assert (reached >= 0.95).all()

@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 import pytest
-from helpers import CORRIDOR, assert_same_runs, block_stamps, finish, python
+from helpers import CORRIDOR, assert_same_runs, block_stamps, finish, python, slow
 
 import hrl_jax as hrl
 
@@ -39,8 +39,9 @@ def wait_for_a_save(process, folder):
         time.sleep(0.002)
 
 
-def test_twenty_kills_at_random_moments_change_nothing(unbroken, tmp_path):
-    for delay in np.random.default_rng(0).uniform(0, 0.06, 20):
+@pytest.mark.parametrize("kills", [3, slow(20)])
+def test_kills_at_random_moments_change_nothing(kills, unbroken, tmp_path):
+    for delay in np.random.default_rng(0).uniform(0, 0.06, kills):
         process = python(SWEEP + "sweep(checkpoint_s=0, threads=1)", tmp_path)
         try:
             wait_for_a_save(process, tmp_path)
@@ -68,11 +69,15 @@ def test_a_signal_saves_and_exits_cleanly(number, status, tmp_path):
     assert hrl.load(tmp_path).timing.frames > 0
 
 
-def test_two_devices_give_the_same_bits(unbroken, tmp_path):
-    code = SWEEP + "assert sweep(block_size=128).manifest.setups[0]['device'].startswith('2 ')" + DEEP
+@pytest.mark.parametrize("deep", [False, slow(True)])
+def test_two_devices_give_the_same_bits(deep, unbroken, tmp_path):
+    code = SWEEP + "assert sweep(block_size=128).manifest.setups[0]['device'].startswith('2 ')" + DEEP * deep
     finish(python(code, tmp_path / "tabular", tmp_path / "deep", JAX_NUM_CPU_DEVICES="2"))
     assert_same_runs(hrl.load(tmp_path / "tabular"), unbroken)
-    assert_same_runs(hrl.load(tmp_path / "deep"), hrl.sweep(["ppo", "dqn"], CORRIDOR, seeds=5, frames=4096, evals=0))
+    if deep:
+        assert_same_runs(
+            hrl.load(tmp_path / "deep"), hrl.sweep(["ppo", "dqn"], CORRIDOR, seeds=5, frames=4096, evals=0)
+        )
 
 
 def distributed(folder):
@@ -92,6 +97,7 @@ def test_two_processes_share_the_work_and_give_the_same_bits(unbroken, tmp_path)
     assert_same_runs(hrl.load(tmp_path), unbroken)
 
 
+@pytest.mark.slow
 def test_losing_one_of_two_processes_loses_no_finished_work(unbroken, tmp_path):
     survivor, lost = distributed(tmp_path)
     try:

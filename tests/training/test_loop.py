@@ -3,7 +3,7 @@ import re
 import jax
 import numpy as np
 import pytest
-from helpers import CORRIDOR, Counter, Tape, assert_same_runs
+from helpers import CORRIDOR, Counter, Tape, assert_same_runs, slow
 from scipy import stats
 
 import hrl_jax as hrl
@@ -45,7 +45,7 @@ def test_evaluating_and_pausing_do_not_change_training(monkeypatch):
     assert plain.episodes.load().identical(paused.episodes.load())
 
 
-@pytest.mark.parametrize(("options", "side"), [(3, 4), (40, 4), (8, 60)])
+@pytest.mark.parametrize(("options", "side"), [(3, 4), slow(40, 4), slow(8, 60)])
 def test_one_kernel_gives_what_separate_operations_give(options, side, monkeypatch):
     env = hrl.envs.Grid(grid="\n".join(["." * side] * (side - 1) + ["." * (side - 1) + "G"]), slip=0.2, max_steps=60)
 
@@ -129,6 +129,7 @@ def test_evaluation_follows_the_goal_when_it_moves():
     assert [int(runs.agent(eval=number).rollout().next_observation[4]) for number in (0, -1)] == [0, 10]
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_the_x64_setting():
     def sweep():
         program.program.cache_clear()
