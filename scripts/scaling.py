@@ -52,7 +52,7 @@ def main() -> None:
         "run, 256 seeds, exact": f"{RUN} --seeds 256 --evaluation exact --out exact",
         "run, 256 tree-q seeds on GridWorld, sampled": f"{TREE} --evaluation sampled --out tree-sampled",
         "run, 256 tree-q seeds on GridWorld, exact": f"{TREE} --out tree-exact",
-        "run, 128 DQN seeds in one block": f"{DQN} --set capacity=100000 --block-size 128 --out dqn",
+        "run, 128 DQN seeds": f"{DQN} --set capacity=100000 --out dqn",
         "solve gridworld": "solve gridworld --json",
         **{f"solve, {side} × {side} cells, 8 options": f"solve {side}.toml --options 8 --json" for side in (32, 100)},
     }

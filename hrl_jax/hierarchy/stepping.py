@@ -95,7 +95,7 @@ def step(
 
     # Termination and preparation share a draw per level, so that they coincide under SME.
     draws = [jax.random.uniform(key, dtype=jnp.float32) for key in keys[:levels]]
-    fresh = [frames == 0 for frames in running.elapsed]
+    fresh = [jnp.equal(frames, 0) for frames in running.elapsed]
 
     def highest(probabilities: Sequence[Any]) -> jax.Array:
         return first_to_fire([new | (draw < p) for new, draw, p in zip(fresh, draws, probabilities, strict=True)])

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,8 @@ from hrl_jax.training.loop import Config, Count, Run
 _CPU_LANES = 32
 _LANE_BYTES = 2**27  # the most that all lanes may hold, for runs too large to have the full number
 _FRAMES_PER_CHECK = 16  # between looks at which lanes are done
+# Threads compile side by side but trace in turn: tracing in several at once has crashed JAX 0.11.
+_TRACING = threading.Lock()
 _NO_EVALUATION = Evaluation((), None)
 
 
@@ -163,7 +166,8 @@ class Program:
             # Training is compiled once, however its agents are evaluated.
             return program(dataclasses.replace(self.kind, evaluation=_NO_EVALUATION), self.rows).compiled(function)
         if function not in self._compiled:
-            lowered = self.jitted(function).lower(*self.arguments(function))
+            with _TRACING:
+                lowered = self.jitted(function).lower(*self.arguments(function))
             self._compiled[function] = lowered.compile(compiler_options(lowered) if self.kind.on_cpu else None)
         return self._compiled[function]
 

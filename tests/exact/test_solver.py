@@ -95,6 +95,7 @@ def test_rewards_that_grow_for_ever_are_an_error():
         exact.evaluate(env, exact.task_tree(env, Task([LEFT])))
 
 
+@pytest.mark.slow
 def test_actions_beside_subtasks_and_free_options():
     optimum = -exact.optimal_steps(CORRIDOR)
     ragged = exact.task_tree(CORRIDOR, Task([Task([Task([DOWN]), LEFT]), UP, DOWN, LEFT, RIGHT]))

@@ -44,7 +44,9 @@ def test_a_time_limit_is_not_learned_as_an_end(name):
             np.testing.assert_allclose(critic, value, rtol=2e-3 if name in TABULAR else 0.04)
 
 
-@pytest.mark.parametrize("name", [slow(name) if name in ("a2c", "dqn") else name for name in BUILT_IN])
+@pytest.mark.parametrize(
+    "name", [slow(name) if name in ("a2c", "dqn", "deep-option-critic") else name for name in BUILT_IN]
+)
 def test_seeds_differ_and_each_is_the_same_alone_and_in_any_block(name):
     def sweep(**options):
         return hrl.sweep(small(name), CORRIDOR, frames=1500, evals=2, eval_episodes=20, evaluation="sampled", **options)

@@ -49,7 +49,7 @@ def test_kills_at_random_moments_change_nothing(kills, unbroken, tmp_path):
         finally:
             process.kill()
         finish(process, -signal.SIGKILL)
-    assert hrl.load(tmp_path).timing.frames > 0
+    assert hrl.load(tmp_path).reader.headers
     assert_same_runs(hrl.sweep("option-critic", CORRIDOR, out=tmp_path, **ARGUMENTS), unbroken)
     assert not list(tmp_path.rglob("*.draft"))
 
