@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from hrl_jax.hierarchy import Mode as Mode
     from hrl_jax.learners import A2C as A2C
     from hrl_jax.learners import DQN as DQN
+    from hrl_jax.learners import HAC as HAC
     from hrl_jax.learners import PPO as PPO
     from hrl_jax.learners import ActorCritic as ActorCritic
     from hrl_jax.learners import DeepOptionCritic as DeepOptionCritic
@@ -46,6 +47,7 @@ __getattr__, __all__ = lazy_names(
         "learners": (
             "A2C",
             "DQN",
+            "HAC",
             "PPO",
             "ActorCritic",
             "DeepOptionCritic",

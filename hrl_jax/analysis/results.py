@@ -177,9 +177,10 @@ class Results:
 
     @property
     def main_metric(self) -> str:
-        """Steps in the library's own environments, whose rewards say little else, and otherwise the return."""
-        own = all(self.record(s)["training"]["env"]["class"].startswith("hrl_jax.") for s in self.settings)
-        return "steps" if own else "return"
+        """What the environments name, or steps in grids and Minecraft, whose rewards say little, or the return."""
+        envs = (self.record(setting)["training"]["env"] for setting in self.settings)
+        named = {env.get("main_metric", "steps" if env["class"].startswith("hrl_jax.") else "return") for env in envs}
+        return named.pop() if len(named) == 1 else "return"
 
     @property
     def most_episodes(self) -> int:

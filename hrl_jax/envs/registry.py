@@ -8,17 +8,29 @@ import gymnax
 from hrl_jax.core.describe import class_name
 from hrl_jax.core.errors import InputError, match_name
 from hrl_jax.core.files import match_keys, read_toml
+from hrl_jax.core.settings import Settings
+from hrl_jax.envs.brax_adapter import Brax
 from hrl_jax.envs.crafting import TASK_KEYS, task_names
 from hrl_jax.envs.grid import PRESETS, FourRooms, Grid, GridWorld
 from hrl_jax.envs.minecraft import Minecraft
+from hrl_jax.envs.point import PointFourRooms, PointReacher
+from hrl_jax.envs.robots import UR5, AntFourRooms, AntReacher, Pendulum
 from hrl_jax.envs.world import World
 
 _CLASSES: dict[str, Any] = {"fourrooms": FourRooms, "gridworld": GridWorld}
+GOAL_ENVS: dict[str, Any] = {
+    "ant-reacher": AntReacher,
+    "ant-fourrooms": AntFourRooms,
+    "point-reacher": PointReacher,
+    "point-fourrooms": PointFourRooms,
+    "ur5": UR5,
+    "pendulum": Pendulum,
+}
 _TASK_SIGNS = {"task", "resources", "workshops", "barrier", "layout"}
 
 
 def presets() -> list[str]:
-    return [*sorted(["minecraft", *(path.stem for path in PRESETS.glob("*.toml"))]), *task_names()]
+    return [*sorted(["minecraft", *(path.stem for path in PRESETS.glob("*.toml"))]), *task_names(), *GOAL_ENVS]
 
 
 def _from_table(table: dict[str, Any], path: Path, cls: Any) -> Any:
@@ -53,13 +65,17 @@ def _from_file(path: Path, cls: Any = Grid) -> Any:
 
 
 def make(name: str | Path) -> Any:
-    """The environment for a preset's name, the path of a TOML map or task, or `gymnax:ID`."""
+    """The environment for a preset's name, the path of a TOML map or task, `gymnax:ID` or `brax:NAME`."""
     text = str(name).strip()
     if text.lower().startswith("gymnax:"):
         return gymnax.make(match_name(text.partition(":")[2], gymnax.registered_envs, "gymnax environment"))[0]
+    if text.lower().startswith("brax:"):
+        return Brax(task=text.partition(":")[2])
     if isinstance(name, Path) or text.lower().endswith(".toml"):
         return _from_file(Path(text).expanduser())
     preset = match_name(text, presets(), "environment")
+    if preset in GOAL_ENVS:
+        return GOAL_ENVS[preset]()
     if preset == "minecraft" or preset in task_names():
         return Minecraft() if preset == "minecraft" else Minecraft(task=preset)
     return _from_file(PRESETS / f"{preset}.toml", _CLASSES.get(preset, Grid))
@@ -75,14 +91,14 @@ def as_world(env: Any) -> World:
         raise InputError(f"env must be an instance: write {env.__name__}()")
     if not all(hasattr(env, name) for name in ("step_env", "reset_env")):
         raise InputError(f"env must be a gymnax environment or a name such as 'fourrooms', not {env!r}")
-    if isinstance(env, Grid | Minecraft) and params not in (None, env.default_params):
-        raise InputError(f"give {env.name} its settings directly, as in {env.name}(slip=0.1), and not as params")
+    if isinstance(env, Settings) and params not in (None, env.default_params):
+        raise InputError(f"give {env.name} its settings directly, as in {type(env).__name__}(max_steps=100), and not as params")
     return World(env, env.default_params if params is None else params)
 
 
 def restore_world(description: dict[str, Any]) -> World | None:
     """The world that `World.described` gave this for, if it is one of the library's or of gymnax's."""
-    for cls in [*_CLASSES.values(), Grid, Minecraft]:
+    for cls in [*_CLASSES.values(), *GOAL_ENVS.values(), Grid, Minecraft, Brax]:
         if class_name(cls) == description["class"]:
             return as_world(cls(**description["settings"]))
     if description["class"].startswith("gymnax.") and description["name"] in gymnax.registered_envs:

@@ -49,6 +49,8 @@ class World:
 
     def described(self) -> dict[str, Any]:
         description = describe(self.env) | {"name": self.env.name, "version": getattr(self.env, "version", None)}
+        if hasattr(self.env, "main_metric"):
+            description["main_metric"] = self.env.main_metric
         if isinstance(self.env, Settings):
             return description
         return description | {"attributes": description["settings"], "settings": describe(self.params)["settings"]}

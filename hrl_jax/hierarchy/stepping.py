@@ -4,6 +4,7 @@ A frame has four stages (P1, 4.1): preparation, decision, interaction and termin
 turn of that cycle from one interaction to the next, so that its caller can own the environment.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -20,9 +21,8 @@ class Running(NamedTuple):
     """The subtask that runs at each of the levels 1 to depth - 1."""
 
     choices: tuple[Any, ...]  # whatever the level above chose: an option's number, a subgoal
-    elapsed: tuple[
-        jax.Array, ...
-    ]  # frames it has acted in, the latest included; 0 only before an episode's first frame
+    # The frames that each has acted in, the latest included; 0 only before an episode's first frame.
+    elapsed: tuple[jax.Array, ...]
 
 
 class Step(NamedTuple):
@@ -107,8 +107,10 @@ def step(
     switched = jnp.bool_(False)
     for level, (previous, frames) in enumerate(zip(*running, strict=True)):
         decides = authority <= level
-        choice = jnp.where(decides, choose(keys[levels + level], level, Running(choices, elapsed)), previous)
-        switched |= ~fresh[level] & jnp.any(choice != previous)
+        proposed = choose(keys[levels + level], level, Running(choices, elapsed))
+        choice = jax.tree.map(functools.partial(jnp.where, decides), proposed, previous)
+        for new, old in zip(jax.tree.leaves(choice), jax.tree.leaves(previous), strict=True):
+            switched |= ~fresh[level] & jnp.any(new != old)
         choices += (choice,)
         elapsed += (jnp.where(decides, 1, frames + 1),)
     running = Running(choices, elapsed)

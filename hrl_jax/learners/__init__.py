@@ -3,6 +3,7 @@
 from hrl_jax.learners.deep_option_critic import DeepOptionCritic
 from hrl_jax.learners.dqn import DQN
 from hrl_jax.learners.flat import ActorCritic, QLearning, Random
+from hrl_jax.learners.hac import HAC
 from hrl_jax.learners.on_policy import A2C, PPO
 from hrl_jax.learners.option_critic import OptionCritic
 from hrl_jax.learners.protocol import LEARNERS, Context, Decision, Learner, Spaces, Transition, only_frame
@@ -11,6 +12,7 @@ from hrl_jax.learners.tree_q import TreeQ
 __all__ = [
     "A2C",
     "DQN",
+    "HAC",
     "LEARNERS",
     "PPO",
     "ActorCritic",

@@ -51,30 +51,33 @@ def features(spaces: Spaces, observation: Any) -> jax.Array:
     return _features(spaces.observation, observation, shape[: len(shape) - len(own)])
 
 
-def _uniform(fan_in: int) -> Any:
-    """PyTorch's default for a linear layer."""
-    return lambda key, shape, dtype: jax.random.uniform(key, shape, dtype, -(fan_in**-0.5), fan_in**-0.5)
+def _uniform(bound: float) -> dict[str, Any]:
+    def draw(key: jax.Array, shape: Any, dtype: Any) -> jax.Array:
+        return jax.random.uniform(key, shape, dtype, -bound, bound)
+
+    return {"kernel_init": draw, "bias_init": draw}
 
 
 class MLP(nn.Module):
-    """With `gain`, weights are orthogonal and that is the last layer's scale."""
+    """Weights start as PyTorch's do. With `gain` they are orthogonal, and that is the last layer's scale."""
 
     hidden: tuple[int, ...]
     outputs: int
     activation: Literal["tanh", "relu"]
     gain: float | None = None
+    last_bound: float | None = None  # of the last layer's uniform weights
 
-    def _initialisers(self, inputs: int, gain: float | None) -> dict[str, Any]:
+    def _initialisers(self, inputs: int, last: bool) -> dict[str, Any]:
         if self.gain is None:
-            return {"kernel_init": _uniform(inputs), "bias_init": _uniform(inputs)}
-        return {"kernel_init": nn.initializers.orthogonal(gain or math.sqrt(2))}
+            return _uniform(self.last_bound if last and self.last_bound is not None else inputs**-0.5)
+        return {"kernel_init": nn.initializers.orthogonal(self.gain if last else math.sqrt(2))}
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         for width in self.hidden:
-            x = getattr(nn, self.activation)(nn.Dense(width, **self._initialisers(x.shape[-1], None))(x))
+            x = getattr(nn, self.activation)(nn.Dense(width, **self._initialisers(x.shape[-1], False))(x))
         # With its few outputs as rows, the last layer's gradient fills a CPU's vectors.
-        return nn.Einsum((self.outputs, x.shape[-1]), "...i,oi->...o", **self._initialisers(x.shape[-1], self.gain))(x)
+        return nn.Einsum((self.outputs, x.shape[-1]), "...i,oi->...o", **self._initialisers(x.shape[-1], True))(x)
 
     def create(self, key: jax.Array, spaces: Spaces) -> Any:
         """New parameters for an environment's observations."""

@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import jax
+import numpy as np
 from gymnax.environments import spaces as gymnax_spaces
 
 from hrl_jax.core.describe import describe, digest
@@ -16,7 +17,7 @@ from hrl_jax.core.random import seed_key
 from hrl_jax.core.settings import Settings
 from hrl_jax.envs.world import World
 from hrl_jax.exact import Execution
-from hrl_jax.hierarchy import Masks, Mode, as_mode
+from hrl_jax.hierarchy import Masks, Mode, Running, as_mode
 
 MAX_BATCH = 2**20  # frames between updates
 
@@ -129,6 +130,10 @@ class Learner(Settings):
     def deployed(self, state: Any) -> Any:
         """The state less what only `update` needs, such as a replay buffer. `act` gets this, and it is stored."""
         return state
+
+    def subtask(self, memory: Any) -> Any:
+        """What a picture of an episode shows as running: an option's number, or a subgoal."""
+        return memory.choices[0] if isinstance(memory, Running) and memory.choices else np.int32(0)
 
     def execution(self, state: Any, spaces: Spaces) -> Execution | None:
         """The deployed agent as tables, if it has that form. It can then be evaluated exactly."""

@@ -21,14 +21,17 @@ class Replay(NamedTuple):
         return len(jax.tree.leaves(self.rows)[0])
 
     def add(self, batch: Any, valid: jax.Array) -> "Replay":
-        """Adds the valid rows, which come first. The rest are dropped: choosing between buffers would copy one."""
-        places = jnp.where(valid, (self.added + jnp.arange(len(valid), dtype=jnp.int32)) % self.capacity, self.capacity)
+        """Adds the valid rows. The rest are dropped: choosing between buffers would copy one."""
+        places = jnp.where(valid, (self.added + jnp.cumsum(valid, dtype=jnp.int32) - 1) % self.capacity, self.capacity)
 
         def written(table: jax.Array, new: jax.Array) -> jax.Array:
             return table.at[places].set(new.astype(table.dtype), mode="drop", wrap_negative_indices=False)
 
         return Replay(jax.tree.map(written, self.rows, batch), self.added + valid.sum(dtype=jnp.int32))
 
+    def row(self, number: jax.Array) -> Any:
+        """What was added as this number, counting from 0, if it is still kept."""
+        return jax.tree.map(lambda table: read(table, number % self.capacity), self.rows)
+
     def sample(self, key: jax.Array, size: int) -> Any:
-        places = jax.random.randint(key, (size,), 0, jnp.minimum(self.added, self.capacity), jnp.int32)
-        return jax.tree.map(lambda table: read(table, places), self.rows)
+        return self.row(jax.random.randint(key, (size,), 0, jnp.minimum(self.added, self.capacity), jnp.int32))

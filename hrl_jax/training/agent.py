@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from hrl_jax.core.random import seed_key, split
-from hrl_jax.hierarchy import Mode, Running
+from hrl_jax.hierarchy import Mode
 from hrl_jax.learners.protocol import Context, Learner, Spaces
 from hrl_jax.training.episode import Episode, Keys, Player
 
@@ -18,7 +18,7 @@ class Rollout(NamedTuple):
 
     env_state: Any  # before the frame
     observation: Any
-    subtask: Any  # the running choice of the root; 0 for a flat agent
+    subtask: Any  # the running option or subgoal; 0 for a flat agent
     action: Any
     reward: Any
     next_env_state: Any
@@ -56,11 +56,10 @@ class Agent:
         def frame(carry: tuple[Episode, jax.Array], key: jax.Array) -> tuple[tuple[Episode, jax.Array], Rollout]:
             episode, valid = carry
             stepped, played = player.step(Keys(*split(key, 3)), episode)
-            choices = stepped.memory.choices if isinstance(stepped.memory, Running) else ()
             record = Rollout(
                 episode.env_state,
                 played.observation,
-                (*choices, jnp.int32(0))[0],
+                self.learner.subtask(stepped.memory),
                 played.action,
                 jnp.where(valid, played.reward, 0),
                 stepped.env_state,

@@ -49,9 +49,10 @@ class Deployed(NamedTuple):
     live: Any  # false for a row that is only padding
 
     def params(self, spaces: Spaces) -> Any:
-        """The environment as it was in the last episode of training."""
+        """The environment as it was in the last episode of training, with what only deployment has."""
         key = Streams.of(self.config.seed).env
-        return episode_params(spaces.env, key, self.config.params, jnp.maximum(self.episodes - 1, 0))
+        params = episode_params(spaces.env, key, self.config.params, jnp.maximum(self.episodes - 1, 0))
+        return spaces.env.deployment_params(params) if hasattr(spaces.env, "deployment_params") else params
 
 
 def chain_size(learner: Learner, spaces: Spaces, params: Any) -> int:

@@ -1,0 +1,117 @@
+"""Goal-conditioned environments: each episode draws a goal, and ends when the state comes close to it."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from gymnax.environments import environment, spaces
+
+from hrl_jax.core.errors import InputError
+from hrl_jax.core.settings import Settings, setting
+from hrl_jax.envs.grid import MAX_STEPS
+
+_CANDIDATES = 64  # with a third of the draws acceptable, all fail once in 10¹¹ episodes
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class GoalSpace:
+    """A box of goals. A state reaches a goal when every coordinate of its projection is within tolerance."""
+
+    project: Callable[[jax.Array], jax.Array]  # from one state vector to the goal that it achieves
+    low: Any
+    high: Any
+    tolerance: Any
+    speed: Any = np.inf  # how far each coordinate can be made to move in a frame, roughly
+
+    def __post_init__(self) -> None:
+        names = ("low", "high", "tolerance", "speed")
+        given = [np.atleast_1d(np.asarray(getattr(self, name), np.float32)) for name in names]
+        if len({array.shape for array in given} - {(1,)}) > 1:
+            raise InputError(f"a goal space's {', '.join(names)} have {[len(array) for array in given]} entries")
+        vars(self).update(zip(names, np.broadcast_arrays(*given), strict=True))
+        if not (np.isfinite(self.high - self.low) & (self.low < self.high) & (self.tolerance > 0) & (self.speed > 0)).all():
+            raise InputError("a goal space needs finite bounds with low below high, and a positive tolerance and speed")
+
+    def reached(self, state: jax.Array, goal: jax.Array) -> jax.Array:
+        return (jnp.abs(self.project(state) - goal) <= self.tolerance).all()
+
+
+def box(low: Any, high: Any) -> spaces.Box:
+    low, high = np.broadcast_arrays(np.asarray(low, np.float32), np.asarray(high, np.float32))
+    return spaces.Box(low, high, low.shape, jnp.float32)
+
+
+def first_acceptable(key: jax.Array, draw: Callable[[jax.Array], jax.Array], accept: Callable[..., Any]) -> jax.Array:
+    """Rejection sampling without a loop."""
+    candidates = jax.vmap(draw)(jax.random.split(key, _CANDIDATES))
+    return candidates[jax.vmap(accept)(candidates).argmax()]
+
+
+@struct.dataclass
+class GoalState(environment.EnvState):
+    body: Any
+    goal: jax.Array
+
+
+class GoalEnv(Settings, environment.Environment):
+    """Base class. The observation is {"state": ..., "goal": ...}, and the reward is -1 until the goal is reached.
+
+    A subclass gives `goals`, `states` and `actions`, and writes `begin` and `move`.
+    """
+
+    main_metric: ClassVar[str] = "success"
+    costly_reset: ClassVar[bool] = True
+    states: ClassVar[spaces.Box]
+    actions: ClassVar[spaces.Box]
+    goals: ClassVar[GoalSpace]
+
+    max_steps: int = setting(500, low=1, high=MAX_STEPS)
+
+    @property
+    def subgoals(self) -> GoalSpace:
+        """What one level of a hierarchy asks of the next."""
+        return self.goals
+
+    def begin(self, key: jax.Array, params: Any) -> tuple[Any, jax.Array]:
+        """A new body, and its goal."""
+        raise NotImplementedError
+
+    def move(self, key: jax.Array, state: GoalState, action: jax.Array, params: Any) -> Any:
+        """The body after one frame."""
+        raise NotImplementedError
+
+    def vector(self, body: Any) -> jax.Array:
+        """The state that an agent sees."""
+        return body
+
+    @property
+    def default_params(self) -> Any:
+        return environment.EnvParams(self.max_steps)
+
+    def get_obs(self, state: Any, params: Any = None, key: Any = None) -> Any:
+        return {"state": self.vector(state.body), "goal": state.goal}
+
+    def reset_env(self, key: jax.Array, params: Any) -> tuple[Any, GoalState]:
+        state = GoalState(jnp.int32(0), *self.begin(key, params))
+        return self.get_obs(state), state
+
+    def step_env(self, key: jax.Array, state: Any, action: Any, params: Any) -> tuple[Any, ...]:
+        body = self.move(key, state, jnp.clip(action, self.actions.low, self.actions.high), params)
+        state = state.replace(time=state.time + 1, body=body)
+        arrived = self.is_terminated(state, params)
+        # A state that is not finite shows in the reward, where the runner looks for it.
+        reward = jnp.where(jnp.isfinite(self.vector(body)).all(), arrived - jnp.float32(1), jnp.nan)
+        return self.get_obs(state), state, reward, arrived, {"success": arrived}
+
+    def is_terminated(self, state: GoalState, params: Any) -> jax.Array:
+        return self.goals.reached(self.vector(state.body), state.goal)
+
+    def action_space(self, params: Any = None) -> spaces.Box:
+        return self.actions
+
+    def observation_space(self, params: Any = None) -> spaces.Dict:
+        return spaces.Dict({"state": self.states, "goal": box(self.goals.low, self.goals.high)})
