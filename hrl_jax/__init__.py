@@ -26,10 +26,13 @@ if TYPE_CHECKING:
     from hrl_jax.learners import PPO as PPO
     from hrl_jax.learners import ActorCritic as ActorCritic
     from hrl_jax.learners import DeepOptionCritic as DeepOptionCritic
+    from hrl_jax.learners import FeUdal as FeUdal
     from hrl_jax.learners import Learner as Learner
     from hrl_jax.learners import OptionCritic as OptionCritic
+    from hrl_jax.learners import ProximalOptionCritic as ProximalOptionCritic
     from hrl_jax.learners import QLearning as QLearning
     from hrl_jax.learners import Random as Random
+    from hrl_jax.learners import SkillChaining as SkillChaining
     from hrl_jax.learners import TreeQ as TreeQ
     from hrl_jax.sweeps.experiment import read_experiment as read_experiment
     from hrl_jax.sweeps.redeploy import evaluate as evaluate
@@ -51,10 +54,13 @@ __getattr__, __all__ = lazy_names(
             "PPO",
             "ActorCritic",
             "DeepOptionCritic",
+            "FeUdal",
             "Learner",
             "OptionCritic",
+            "ProximalOptionCritic",
             "QLearning",
             "Random",
+            "SkillChaining",
             "TreeQ",
         ),
         "sweeps.experiment": ("read_experiment",),

@@ -34,7 +34,7 @@ def _number(explanation: str) -> Any:
 
 
 Folder = Annotated[Path, typer.Argument(help="A run folder.", metavar="DIR")]
-Metric = Annotated[str | None, _option("steps, return, success, ... The default is steps, or return for gymnax:ID.")]
+Metric = Annotated[str | None, _option("steps, return, success, ... The default suits the environment.")]
 Pairs = list[str] | None
 
 
@@ -107,7 +107,7 @@ def demo(
 def run(
     learner: Annotated[str, typer.Argument(help="Learners, with commas between; or an EXPERIMENT.toml.")],
     env: Annotated[
-        str | None, typer.Argument(help="Presets, MAP.toml files or gymnax:ID, with commas between.")
+        str | None, typer.Argument(help="Presets, MAP.toml files, gymnax:ID or brax:NAME, with commas between.")
     ] = None,
     seeds: Annotated[str | None, _number("A count (64 by default), a range 100:200, or a list 3,5,8.")] = None,
     episodes: Annotated[str | None, _number("The budget of each seed, in episodes.")] = None,
@@ -318,7 +318,7 @@ def list_names() -> None:
         )
 
     def changed(env: Any) -> str:
-        return defaults(env) if isinstance(env, hrl.envs.Grid) or env == hrl.envs.Minecraft() else f"task={env.task}"
+        return f"task={env.task}" if isinstance(env, hrl.envs.Minecraft) and env != type(env)() else defaults(env)
 
     frameworks = hrl.hierarchy.FRAMEWORKS
     sections = {
@@ -327,6 +327,7 @@ def list_names() -> None:
         | {
             "MAP.toml": "a map, or a Minecraft task, of your own",
             "gymnax:ID": "any of gymnax's, such as gymnax:CartPole-v1",
+            "brax:NAME": "any of Brax's, such as brax:hopper",
         },
         "Frameworks (behaviour/target/deployment)": {
             name: each.replace(name="").label for name, each in frameworks.items()

@@ -58,6 +58,30 @@ class Counter(environment.Environment):
         return spaces.Discrete(self.states)
 
 
+class Line(hrl.envs.GoalEnv):
+    """`Counter` for a goal-based learner: it stands still, and starts at its goal or far from it."""
+
+    states = actions = hrl.envs.box([-1], 1)
+    goals = hrl.envs.GoalSpace(lambda state: state, -1, 1, 0.1)
+
+    max_steps: int = 5
+    distance: float = 0.5
+    poison: float = 0.0
+
+    @property
+    def default_params(self):
+        return CounterParams(self.max_steps, reward=self.distance, poison=self.poison)
+
+    def without_params(self):
+        return self.replace(distance=0, poison=0)
+
+    def begin(self, key, params):
+        return jnp.zeros(1), params.reward * jnp.ones(1)
+
+    def move(self, key, state, action, params):
+        return jnp.where(jax.random.uniform(key) < params.poison, jnp.nan, state.body)
+
+
 class Tape(hrl.Learner):
     """Acts at random in several environments at once, and keeps the first valid transitions."""
 
@@ -93,7 +117,19 @@ def slow(*values):
 def small(name, **settings):
     """A learner that starts to learn at once, and whose replay wraps around in a short test."""
     quick = {"hidden": (16,), "num_envs": 4, "unroll": 4, "capacity": 200, "learning_starts": 32, "target_period": 64}
+    quick |= {"horizon": 3, "timeout": 10, "trail": 3}
+    quick |= {"batch_size": 16, "gradient_steps": 1, "attempts": 3} if name == "hac" else {}
     return LEARNERS[name](**{key: value for key, value in quick.items() if key in LEARNERS[name].names()} | settings)
+
+
+def small_task(name):
+    """An environment with short episodes that the learner takes."""
+    return hrl.envs.Pendulum(max_steps=40) if name == "hac" else CORRIDOR
+
+
+def deep_ones_slow(names):
+    """PPO stands for the deep learners in `make test`, where each would take many seconds to compile."""
+    return [name if name in (*TABULAR, "ppo") else slow(name) for name in names]
 
 
 def spaces_of(env):

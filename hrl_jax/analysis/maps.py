@@ -12,7 +12,7 @@ from hrl_jax.envs.grid import Grid
 from hrl_jax.envs.layout import DIRECTIONS, Layout
 from hrl_jax.envs.minecraft import Minecraft
 
-_WALL = "0.3"
+WALL = "0.3"
 _OBJECT_COLOURS = matplotlib.colormaps["Pastel1"]
 
 
@@ -35,7 +35,7 @@ def draw_map(ax: Axes, env: Any, values: Any = None, *, goal: int = 0, palette: 
     colours = matplotlib.colormaps.get_cmap("Greys" if values is None else palette).with_extremes(bad="0.85")
     image = ax.imshow(shown[layout.number], colours, interpolation="nearest", **limits)
     walls = np.zeros((*layout.number.shape, 4))
-    walls[layout.number < 0] = matplotlib.colors.to_rgba(_WALL)
+    walls[layout.number < 0] = matplotlib.colors.to_rgba(WALL)
     ax.imshow(walls, interpolation="nearest")
     marks = {"G": layout.goals[[goal]]} | ({"S": layout.starts} if len(layout.starts) <= 4 else {})
     for mark, cells in marks.items():
@@ -77,7 +77,7 @@ def draw_arrows(ax: Axes, layout: Layout, actions: Any, colour: Any) -> None:
 def draw_minecraft(ax: Axes, env: Minecraft, state: Any) -> list[Any]:
     """Every object with its name, and the agent as an arrow. Returns what it drew."""
     cells, kinds = np.reshape(state.cells, (env.size, env.size)), env.rules.kinds
-    palette = matplotlib.colors.to_rgba_array(["white", _WALL, *_OBJECT_COLOURS(np.arange(len(kinds)) % 9)])
+    palette = matplotlib.colors.to_rgba_array(["white", WALL, *_OBJECT_COLOURS(np.arange(len(kinds)) % 9)])
     drawn: list[Any] = [ax.imshow(palette[cells], interpolation="nearest")]
     for row, column in np.argwhere(cells > 1):
         name = kinds[cells[row, column]].replace("workshop ", "shop\n")[:6]

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from scipy import stats
 
 from hrl_jax.analysis import agents
 from hrl_jax.analysis.figures import colours, finish, panels, plain
@@ -19,6 +20,8 @@ from hrl_jax.analysis.summaries import counts, table
 from hrl_jax.core.errors import InputError
 from hrl_jax.exact import Execution
 from hrl_jax.hierarchy import Mode
+from hrl_jax.learners import SkillChaining
+from hrl_jax.learners.networks import features
 from hrl_jax.storage.manifest import Setting
 from hrl_jax.training.agent import Agent
 
@@ -30,7 +33,7 @@ def _options(agent: Agent) -> Execution:
     execution = agent.learner.execution(agent.state, agent.spaces)
     if execution is None or agent.learner.depth != 2:
         raise InputError(
-            f"this picture needs a tabular learner with one level of options, and not {agent.learner.label()}"
+            f"this picture needs option-critic or tree-q with one level of options, and not this {agent.learner.label()}"
         )
     fresh = slice(None, None, (*execution.ages, 1)[0])
     policies, terminations = jax.tree.map(lambda table: np.asarray(table)[:, fresh], execution[:2])
@@ -74,35 +77,85 @@ def policy_arrows(agent: Agent) -> Figure:
     return figure
 
 
-def _played(results: Results, setting: Setting, mode: Any, seeds: int, episodes: int, objects: Any) -> list[np.ndarray]:
-    """For each of the first seeds, the running option in each frame of some episodes, and −1 after their ends."""
+def initiation_maps(agent: Agent) -> Figure:
+    """A panel for each option of a skill chain, in the order in which they were made."""
+    layout = layout_of(agent.env)
+    if not isinstance(agent.learner, SkillChaining):
+        raise InputError(f"only skill-chaining learns initiation sets, and not {agent.learner.label()}")
+    inside = np.asarray(agent.state.sets.contain(features(agent.spaces, jnp.arange(len(layout.cells)))))
+    if not (made := np.flatnonzero(np.asarray(agent.state.sets.radius) >= 0).tolist()):
+        raise InputError("this agent has made no option yet; train it for longer")
+    figure, axes = panels(len(made), panel_size(layout, 2.6), 5)
+    for option, panel in zip(made, axes, strict=True):
+        draw_map(panel, agent.env, inside[:, option], goal=int(agent.params.goal), palette="Blues", vmin=0, vmax=1.4)
+        panel.set_title(
+            f"Option {option}, to " + (f"set {option - 1}" if option > 1 else "the goal"), fontsize="medium"
+        )
+    return figure
+
+
+def _played(
+    results: Results, setting: Setting, mode: Any, seeds: int, episodes: int, objects: Any, number: int | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The first seeds, and [seeds, episodes, frames] of their running option (−1 after an end) and region."""
     job = agents.job_of(results, setting, *objects)
     mode = job.learner.check_mode(setting.deployment if mode is None else mode)
+    if jax.eval_shape(lambda: job.learner.subtask(job.learner.init_memory(job.spaces))).shape:
+        raise InputError(f"{job.learner.label()} has subgoals, and no numbered options to count")
     chosen = results.seeds[results.finished(setting) & np.isnan(results.diverged_at(setting))][:seeds]
     if len(chosen) == 0:
-        return []
-    states, params = agents.deployed(results, setting, job, chosen)
+        return chosen, chosen, chosen
+    states, params = agents.deployed(results, setting, job, chosen, number)
     frames = min(int(job.world.params.max_steps_in_episode), 1000)
-    return list(np.asarray(_running_options(job.spaces, mode, episodes, frames, job.config.learner, states, params)))
+    options, regions = _running_options(job.spaces, mode, episodes, frames, job.config.learner, states, params)
+    return chosen, np.asarray(options), np.asarray(regions)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def _running_options(
     spaces: Any, mode: Mode, episodes: int, frames: int, learner: Any, states: Any, params: Any
-) -> jax.Array:
-    def play(agent: tuple[Any, Any]) -> jax.Array:
+) -> tuple[jax.Array, jax.Array]:
+    region = jax.vmap(jax.vmap(getattr(spaces.env, "region", lambda _: -1)))
+
+    def play(agent: tuple[Any, Any]) -> tuple[jax.Array, jax.Array]:
         rollouts = jax.vmap(
             lambda seed: Agent(learner, agent[0], spaces.env, agent[1], mode, spaces).rollout(seed, frames)
         )(jnp.arange(episodes))
-        return jnp.where(rollouts.valid, rollouts.subtask, -1)
+        return jnp.where(rollouts.valid, rollouts.subtask, -1), region(rollouts.env_state)
 
     return jax.lax.map(play, (states, params))
 
 
-def usage(results: Results, mode: Any, seeds: int, episodes: int, objects: Any) -> pd.DataFrame:
+def _hierarchical(results: Results) -> list[Setting]:
     settings = [setting for setting in results.settings if results.record(setting)["depth"] > 1]
     if not settings:
         raise InputError("these learners are flat, and have no options")
+    return settings
+
+
+def normalised_mutual_information(one: np.ndarray, other: np.ndarray) -> float:
+    """2 I(X; Y) / (H(X) + H(Y)): 0 if two labellings are independent or one is constant, and 1 if they agree."""
+    joint = stats.contingency.crosstab(one, other).count
+    apart = stats.entropy(joint.sum(0)) + stats.entropy(joint.sum(1))
+    return max(2 - 2 * stats.entropy(joint.ravel()) / apart, 0.0) if apart > 0 else 0.0
+
+
+def alignment(results: Results, mode: Any, seeds: int, episodes: int, objects: Any) -> pd.DataFrame:
+    protocol, rows = results.protocol, []
+    for setting in _hierarchical(results):
+        if not hasattr(env := agents.job_of(results, setting, *objects).world.env, "region"):
+            raise InputError(f"alignment needs rooms or subgoals, and {env.name} has no region(state)")
+        for number in range(0 if protocol.snapshots else protocol.segments - 1, protocol.segments):
+            spent = {protocol.unit: getattr(protocol.after(number + 1), protocol.unit)}
+            played = _played(results, setting, mode, seeds, episodes, objects, number)
+            for seed, options, regions in zip(*played, strict=True):
+                score = normalised_mutual_information(options[options >= 0], regions[options >= 0])
+                rows.append(setting.labels | {"seed": seed, "eval": number} | spent | {"alignment": score})
+    return pd.DataFrame(rows)
+
+
+def usage(results: Results, mode: Any, seeds: int, episodes: int, objects: Any) -> pd.DataFrame:
+    settings = _hierarchical(results)
 
     def of_seed(options: np.ndarray) -> pd.Series:
         frames = (options >= 0).sum()
@@ -113,7 +166,7 @@ def usage(results: Results, mode: Any, seeds: int, episodes: int, objects: Any) 
         return pd.Series({"duration": frames / (switches + len(options)), "switch_rate": switches / frames} | ranked)
 
     def row(setting: Setting) -> dict[str, Any]:
-        by_seed = pd.DataFrame(map(of_seed, _played(results, setting, mode, seeds, episodes, objects)))
+        by_seed = pd.DataFrame(map(of_seed, _played(results, setting, mode, seeds, episodes, objects)[1]))
         means = {"duration": np.nan, "switch_rate": np.nan} | by_seed.fillna(0).mean().to_dict()
         return means | counts(len(by_seed), (results, setting))
 

@@ -238,6 +238,20 @@ class Runs(Results):
         sizes = as_number("seeds", seeds, int, 1), as_number("episodes", episodes, int, 1, 1000)
         return options.usage(self, mode, *sizes, (learner, env))
 
+    def alignment(
+        self, *, mode: Any = None, seeds: int = 100, episodes: int = 100, learner: Any = None, env: Any = None
+    ) -> pd.DataFrame:
+        """The normalised mutual information between the running option and the room, or the subgoals reached.
+
+        A row for each setting and seed, and for each evaluation if the sweep kept snapshots.
+        """
+        sizes = as_number("seeds", seeds, int, 1), as_number("episodes", episodes, int, 1, 1000)
+        return options.alignment(self, mode, *sizes, (learner, env))
+
+    def plot_initiation(self, seed: int | None = None, **labels: Any) -> Figure:
+        """Where each option of a skill chain can start."""
+        return options.initiation_maps(self.agent(seed, **labels))
+
     def plot_usage(self, **sampling: Any) -> Figure:
         return options.usage_bars(self.option_usage(**sampling))
 

@@ -54,7 +54,11 @@ def describe(value: Any, depth: int = 0) -> Any:
         captured = inner([constants, function.__defaults__, inspect.getclosurevars(function).nonlocals])
         return f"{function.__module__}.{function.__qualname__}-{digest([captured, function.__code__.co_names])}"
     if dataclasses.is_dataclass(value):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        fields = {
+            field.name: getattr(value, field.name)
+            for field in dataclasses.fields(value)
+            if not (field.metadata.get("extra") and getattr(value, field.name) == field.default)
+        }
     else:
         fields = getattr(value, "__dict__", None) or ({} if " at 0x" in repr(value) else {"value": repr(value)})
     return {"class": class_name(type(value)), "settings": inner(fields)}

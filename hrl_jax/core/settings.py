@@ -37,6 +37,15 @@ def setting(
     return dataclasses.field(default=default, metadata=metadata)
 
 
+def extra(default: Any = None, **options: Any) -> Any:
+    """A `setting` that changes nothing at its default, and is then left out of descriptions.
+
+    So adding one to a class, after its other fields, leaves the runs that were stored before it as they are.
+    """
+    metadata = dict(setting(default, traced=default is None, **options).metadata)
+    return dataclasses.field(default=default, metadata=metadata | {"extra": True})
+
+
 def as_number(name: str, value: Any, kind: type, low: float = -math.inf, high: float = math.inf) -> Any:
     """`value` as a finite int or float within bounds. Text such as "1e6" or "1/3" is read as a number."""
     number = value.item() if isinstance(value, np.ndarray | jax.Array) and value.ndim == 0 else value

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -59,6 +59,12 @@ def _write_every_seed(seeds: int, batched: Any, *arguments: Any) -> tuple[list[j
         default=lambda tables: jax.vmap(_put_all)(tables, entries),
     )
     return written, [True] * len(tables)
+
+
+def moved(table: jax.Array, index: tuple[Any, ...], when: Any, change: Callable[[jax.Array], Any]) -> Entry:
+    """An entry for `assign`: `table[index]` plus `change` of it, or unchanged unless `when`."""
+    old = read(table, *index)
+    return index, jnp.where(when, old + change(old), old)
 
 
 def assign(tables: Any, **entries: Entry) -> Any:

@@ -10,4 +10,23 @@ from hrl_jax.envs.point import PointFourRooms, PointReacher
 from hrl_jax.envs.registry import make, presets
 from hrl_jax.envs.robots import UR5, AntFourRooms, AntReacher, Pendulum
 
-__all__ = ["UR5","AntFourRooms", "AntReacher", "Brax", "FiniteModel", "FourRooms", "GoalEnv", "GoalSpace", "Grid", "GridWorld", "Minecraft", "Pendulum", "PointFourRooms", "PointReacher", "box", "check", "make", "presets",]
+__all__ = [
+    "UR5",
+    "AntFourRooms",
+    "AntReacher",
+    "Brax",
+    "FiniteModel",
+    "FourRooms",
+    "GoalEnv",
+    "GoalSpace",
+    "Grid",
+    "GridWorld",
+    "Minecraft",
+    "Pendulum",
+    "PointFourRooms",
+    "PointReacher",
+    "box",
+    "check",
+    "make",
+    "presets",
+]

@@ -40,7 +40,9 @@ class Arena:
     def start_and_goal(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         start_key, goal_key = split(key)
         goal = self.place(goal_key)
-        return first_acceptable(start_key, self.place, lambda xy: jnp.linalg.norm(xy - goal) > self.least_distance), goal
+        return first_acceptable(
+            start_key, self.place, lambda xy: jnp.linalg.norm(xy - goal) > self.least_distance
+        ), goal
 
     def confine(self, position: jax.Array, velocity: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Moves a centre (x, y) out of the walls by the shortest way, and stops its motion into them."""

@@ -33,7 +33,9 @@ class GoalSpace:
         if len({array.shape for array in given} - {(1,)}) > 1:
             raise InputError(f"a goal space's {', '.join(names)} have {[len(array) for array in given]} entries")
         vars(self).update(zip(names, np.broadcast_arrays(*given), strict=True))
-        if not (np.isfinite(self.high - self.low) & (self.low < self.high) & (self.tolerance > 0) & (self.speed > 0)).all():
+        if not (
+            np.isfinite(self.high - self.low) & (self.low < self.high) & (self.tolerance > 0) & (self.speed > 0)
+        ).all():
             raise InputError("a goal space needs finite bounds with low below high, and a positive tolerance and speed")
 
     def reached(self, state: jax.Array, goal: jax.Array) -> jax.Array:
@@ -43,6 +45,17 @@ class GoalSpace:
 def box(low: Any, high: Any) -> spaces.Box:
     low, high = np.broadcast_arrays(np.asarray(low, np.float32), np.asarray(high, np.float32))
     return spaces.Box(low, high, low.shape, jnp.float32)
+
+
+def symlog(x: jax.Array) -> jax.Array:
+    return jnp.sign(x) * jnp.log1p(jnp.abs(x))
+
+
+def scaled(x: jax.Array, space: Any) -> jax.Array:
+    """Between -1 and 1 where a coordinate of the space is bounded, and on a logarithmic scale elsewhere."""
+    bounded = np.isfinite(np.asarray(space.high) - np.asarray(space.low))
+    low, high = np.where(bounded, space.low, -1), np.where(bounded, space.high, 1)
+    return jnp.where(bounded, (2 * x - low - high) / (high - low), symlog(x))
 
 
 def first_acceptable(key: jax.Array, draw: Callable[[jax.Array], jax.Array], accept: Callable[..., Any]) -> jax.Array:
@@ -87,6 +100,11 @@ class GoalEnv(Settings, environment.Environment):
     def vector(self, body: Any) -> jax.Array:
         """The state that an agent sees."""
         return body
+
+    def view(self, state: jax.Array, goal: jax.Array, space: GoalSpace, lowest: bool) -> jax.Array:
+        """The input of a network that pursues a goal of `space`, by actions if `lowest` and else by subgoals."""
+        offset = symlog((goal - space.project(state)) / space.tolerance) / 2
+        return jnp.concatenate([scaled(state, self.states), scaled(goal, space), offset])
 
     @property
     def default_params(self) -> Any:

@@ -13,7 +13,7 @@ from hrl_jax.core.files import read_toml
 from hrl_jax.core.settings import INT32_MAX, Settings, setting
 from hrl_jax.core.tables import read, sample, scale_to_index
 from hrl_jax.envs.finite import FiniteModel
-from hrl_jax.envs.layout import DIRECTIONS, Cell, Jump, Layout, as_cell, as_grid, as_jumps, build_layout
+from hrl_jax.envs.layout import DIRECTIONS, Cell, Jump, Layout, as_cell, as_grid, as_jumps, build_layout, rooms
 
 # A wheel carries the presets inside the package; a checkout has them at its top level.
 _PACKAGED = Path(__file__).with_name("presets")
@@ -136,6 +136,10 @@ class Grid(Settings, environment.Environment):
 
     def observe(self, key: jax.Array, state: GridState, action: Any, params: GridParams) -> jax.Array:
         return state.cell
+
+    def region(self, state: Any) -> jax.Array:
+        """The number of the room that the agent is in."""
+        return read(rooms(self.layout), state.cell)
 
     def model(self, params: GridParams | None = None) -> FiniteModel:
         params = self.default_params if params is None else params

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import ndimage, sparse
 from scipy.sparse import csgraph
 
 from hrl_jax.core.errors import InputError
@@ -160,3 +160,12 @@ def build_layout(grid: str, goal: Cell | None, jumps: tuple[Jump, ...], goal_mov
             raise InputError(f"the goal {goal} cannot be reached from the start {source}; {hint}")
     distance = np.where(np.isinf(distance), len(cells), distance).astype(np.int32)
     return Layout(number, cells, successor, jump, starts, goals, distance)
+
+
+def rooms(layout: Layout) -> np.ndarray:
+    """[S] the room of each cell. A doorway, which has walls on two opposite sides, joins the nearest room."""
+    wall = np.pad(layout.number < 0, 1, constant_values=True)
+    narrow = (wall[:-2, 1:-1] & wall[2:, 1:-1]) | (wall[1:-1, :-2] & wall[1:-1, 2:])
+    labels = ndimage.label((layout.number >= 0) & ~narrow)[0]
+    nearest = ndimage.distance_transform_edt(labels == 0, return_distances=False, return_indices=True)
+    return np.maximum(labels[tuple(nearest)][tuple(layout.cells.T)] - 1, 0)

@@ -172,6 +172,10 @@ class Minecraft(Settings, environment.Environment):
     def is_terminated(self, state: MinecraftState, params: MinecraftParams) -> jax.Array:
         return state.inventory[self.rules.items.index(self.task.goal)] > 0
 
+    def region(self, state: Any) -> jax.Array:
+        """Which of the hidden subgoals have been reached, as bits."""
+        return ((state.reached > 0) << jnp.arange(len(state.reached), dtype=jnp.int32)).sum()
+
     def get_obs(self, state: Any, params: Any = None, key: Any = None) -> jax.Array:
         """The cells, the agent's place among them unless they are centred on it, its facing and its inventory."""
         inner = self.size - 2

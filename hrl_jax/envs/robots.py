@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 from hrl_jax.core.random import split
 from hrl_jax.core.settings import setting
 from hrl_jax.envs.arena import FOUR_ROOMS, REACHER, Arena, ArenaEnv, with_xy
-from hrl_jax.envs.goals import GoalEnv, GoalSpace, GoalState, box, first_acceptable
+from hrl_jax.envs.goals import GoalEnv, GoalSpace, GoalState, box, first_acceptable, symlog
 from hrl_jax.envs.grid import MAX_STEPS
 
 
@@ -78,6 +78,25 @@ class Ant(ArenaEnv):
 
     def vector(self, body: Body) -> jax.Array:
         return jnp.concatenate([body.position, body.velocity])
+
+    def view(self, state: jax.Array, goal: jax.Array, space: GoalSpace, lowest: bool) -> jax.Array:
+        """Walking is the same at every heading, so the lowest level sees in the ant's own frame. Others see a map."""
+        (w, x, y, z), edge = state[3:7], self.arena.half_width
+        offset, up = (goal - space.project(state)) / space.tolerance, jnp.stack([x * z - w * y, y * z + w * x])
+        posture = jnp.append(4 * up, 5 * (state[2] - 0.5))
+        if not lowest:
+            return jnp.concatenate([2 * state[:2] / edge, 2 * goal[:2] / edge, symlog(offset) / 2, posture])
+        yaw = jnp.arctan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z))
+
+        def turned(vector: jax.Array) -> jax.Array:
+            return jnp.cos(yaw) * vector + jnp.sin(yaw) * jnp.stack([vector[1], -vector[0]])
+
+        distance = jnp.linalg.norm(offset[:2]) + 1e-6
+        aim = [turned(offset[:2]) * jnp.log1p(distance) / distance, offset[2:3], *[turned(goal[-2:])] * (len(goal) > 3)]
+        body = [posture, 2 * (state[7:15] - 0.87 * _ANT_POSE[7:]), turned(state[15:17]), state[17:] / 2]
+        # Without a level above it, it has to find the doors itself.
+        place = [state[:2] / edge, turned(jnp.float32([1, 0]))] * (space is self.goals and len(self.arena.walls) > 0)
+        return jnp.concatenate(aim + body + place)
 
     def outline(self, state: np.ndarray) -> np.ndarray:
         """From the torso along each leg and back, seen from above."""

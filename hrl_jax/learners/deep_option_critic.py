@@ -9,18 +9,20 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from gymnax.environments.spaces import Discrete
 from jax import lax
 
 from hrl_jax import hierarchy
 from hrl_jax.core.random import split
-from hrl_jax.core.settings import setting
+from hrl_jax.core.settings import extra, setting
 from hrl_jax.core.tables import best
+from hrl_jax.exact import Execution
 from hrl_jax.learners.distributions import Categorical
 from hrl_jax.learners.networks import MLP, features, masked_mean, pick
 from hrl_jax.learners.off_policy import Critic, OffPolicy, Remembered
 from hrl_jax.learners.optimisers import Trained, clipped
-from hrl_jax.learners.option_targets import Arrival, option_target, termination_gradient
-from hrl_jax.learners.policies import epsilon_greedy
+from hrl_jax.learners.option_targets import Arrival, deliberated, option_target, termination_gradient
+from hrl_jax.learners.policies import deployed_softmax, epsilon_greedy, option_execution
 from hrl_jax.learners.protocol import MAX_BATCH, Context, Decision, Spaces, Transition
 
 
@@ -43,6 +45,7 @@ class DeepOptionCritic(OffPolicy):
     entropy_weight: float = setting(3e-3, low=0)
     margin: float = 0.0  # ξ: how much better another option must be before ending pays
     greedy: bool = False  # deploy the likeliest action, which in a deterministic world can loop for ever
+    deliberation_cost: float | None = extra(low=0)
 
     def _critic(self) -> MLP:
         return MLP(self.hidden, 2 * self.num_options, "relu")
@@ -67,7 +70,8 @@ class DeepOptionCritic(OffPolicy):
     def init(self, key: jax.Array, spaces: Spaces) -> OptionNetworks:
         critic_key, options_key = split(key)
         options = Trained.start(self._options(spaces).create(options_key, spaces), self._policy_optimiser())
-        return OptionNetworks(self.new_critic(critic_key, self._critic(), spaces), options)
+        critic = self.new_critic(self._critic().create(critic_key, spaces), spaces, jnp.int32(0))
+        return OptionNetworks(critic, options)
 
     def deployed(self, state: OptionNetworks) -> OptionNetworks:
         return OptionNetworks(state.critic.deployed(), Trained(state.options.params))
@@ -96,10 +100,19 @@ class DeepOptionCritic(OffPolicy):
         step = hierarchy.step(key, memory, context.masks, [beta], choose, guide)
         return Decision(step.action, step.running, step.running.choices[0], {"switches": step.switched})
 
+    def execution(self, state: OptionNetworks, spaces: Spaces) -> Execution | None:
+        if not isinstance(spaces.observation, Discrete):
+            return None
+        states = jnp.arange(spaces.observation.n)
+        high, _ = self.values(state.critic.online.params, states, spaces)
+        policies, stops = self.logits(state.options.params, states, spaces)
+        return option_execution(high, deployed_softmax(policies, 1.0, self.greedy), stops, high)
+
     def _arrivals(self, params: Any, frames: Remembered, spaces: Spaces) -> list[Arrival]:
         """The root's, and the options'. Both leave for the option that the root prefers."""
         high, low = self.values(params, frames.next_observation, spaces)
-        return [Arrival(pick(values, high.argmax(-1)), pick(values, frames.choice)) for values in (high, low)]
+        root, own = (Arrival(pick(values, high.argmax(-1)), pick(values, frames.choice)) for values in (high, low))
+        return [root, Arrival(*deliberated(own, self.deliberation_cost))]
 
     def _beta(self, params: Any, frames: Remembered, spaces: Spaces) -> jax.Array:
         return jax.nn.sigmoid(pick(self.logits(params, frames.next_observation, spaces)[1], frames.choice))

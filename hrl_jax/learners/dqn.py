@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from hrl_jax.core.settings import setting
@@ -24,7 +25,7 @@ class DQN(OffPolicy):
         return self._network(spaces).apply(params, features(spaces, observation))
 
     def init(self, key: jax.Array, spaces: Spaces) -> Critic:
-        return self.new_critic(key, self._network(spaces), spaces)
+        return self.new_critic(self._network(spaces).create(key, spaces), spaces, jnp.int32(0))
 
     def deployed(self, state: Critic) -> Critic:
         return state.deployed()

@@ -9,28 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from hrl_jax.core.random import split
-from hrl_jax.envs.goals import GoalSpace
+from hrl_jax.envs.goals import GoalEnv, GoalSpace, scaled
 from hrl_jax.learners.networks import MLP
 
 _FIRST_VALUE = -0.067  # of an untrained critic
-
-
-def _symlog(x: jax.Array) -> jax.Array:
-    return jnp.sign(x) * jnp.log1p(jnp.abs(x))
-
-
-def _scaled(x: jax.Array, space: Any) -> jax.Array:
-    """Between -1 and 1 where a coordinate is bounded, and on a logarithmic scale elsewhere."""
-    bounded = np.isfinite(np.asarray(space.high) - np.asarray(space.low))
-    low, high = np.where(bounded, space.low, -1), np.where(bounded, space.high, 1)
-    return jnp.where(bounded, (2 * x - low - high) / (high - low), _symlog(x))
 
 
 @dataclasses.dataclass(frozen=True)
 class Level:
     """Networks work in units in which every command lies between -1 and 1. Methods take one state."""
 
-    states: Any
+    env: GoalEnv
     goals: GoalSpace
     commands: Any  # a `GoalSpace`, or at the lowest level the action space
     attempts: int  # H: the commands that it may give for one goal
@@ -47,8 +36,9 @@ class Level:
         return len(self.commands.low) if self.subgoals else self.commands.shape[0]
 
     def view(self, state: jax.Array, goal: jax.Array) -> jax.Array:
-        offset = _symlog((goal - self.goals.project(state)) / self.goals.tolerance) / 2
-        return jnp.concatenate([_scaled(state, self.states), _scaled(goal, self.goals), *[offset] * self.relative])
+        if self.relative:
+            return self.env.view(state, goal, self.goals, self.subgoals is None)
+        return jnp.concatenate([scaled(state, self.env.states), scaled(goal, self.goals)])
 
     def _range(self, state: jax.Array) -> tuple[Any, Any]:
         """The centre and half-width of the commands. A coordinate that moves slowly is centred on the state."""
@@ -73,7 +63,7 @@ class Level:
     def create(self, key: jax.Array) -> tuple[Any, Any]:
         """The parameters of an actor and a critic."""
         actor_key, critic_key = split(key)
-        view = self.view(jnp.zeros(self.states.shape), jnp.zeros(len(self.goals.low)))
+        view = self.view(jnp.zeros(self.env.states.shape), jnp.zeros(len(self.goals.low)))
         actor = self._network(self.size).init(actor_key, view)
         return actor, self._network(1).init(critic_key, jnp.pad(view, (0, self.size)))
 

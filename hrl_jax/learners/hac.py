@@ -24,7 +24,7 @@ from hrl_jax.envs.goals import GoalEnv
 from hrl_jax.learners import hindsight
 from hrl_jax.learners.goal_level import Level
 from hrl_jax.learners.hindsight import Frame, History, Lesson
-from hrl_jax.learners.networks import as_widths, masked_mean
+from hrl_jax.learners.networks import MLP, as_widths, masked_mean
 from hrl_jax.learners.optimisers import Trained
 from hrl_jax.learners.protocol import MAX_BATCH, Context, Decision, Learner, Spaces, Transition
 
@@ -85,7 +85,6 @@ class HAC(Learner):
     epsilon: float = setting(0.3, low=0, high=1)  # the share of uniform commands
     test_rate: float = setting(0.3, low=0, high=1)
     hindsight_goals: int = setting(2, low=0, high=1000, traced=True)  # copies of each transition
-    saturation_cost: float = setting(0.0, low=0)  # on the square of an actor's output before its tanh
     lookahead: float = setting(0.9, low=0, high=1)  # the discount of a correction's critic, for each frame
     correction_cost: float = setting(1.0, low=0)  # on the square of a correction
     num_envs: int = setting(16, low=1, high=MAX_BATCH)
@@ -113,7 +112,7 @@ class HAC(Learner):
         asked = [env.goals, *[env.subgoals] * (self.levels - 1), spaces.action]
         frames = [min(attempts**below, env.max_steps) for below in reversed(range(self.levels))]
         return [
-            Level(env.states, goals, commands, attempts, lasting, self.hidden, self.relative)
+            Level(env, goals, commands, attempts, lasting, self.hidden, self.relative)
             for goals, commands, lasting in zip(asked, asked[1:], frames, strict=False)
         ]
 
@@ -124,7 +123,7 @@ class HAC(Learner):
         levels, keys = self.ladder(spaces), split(key, 2 * self.levels)
         networks = [level.create(key) for level, key in zip(levels + levels[:-1], keys, strict=False)]
         for actor, _ in networks[self.levels :]:
-            actor["params"]["Einsum_0"] = optax.tree.zeros_like(actor["params"]["Einsum_0"])
+            actor["params"][MLP.LAST_LAYER] = optax.tree.zeros_like(actor["params"][MLP.LAST_LAYER])
         pairs = tuple(Pair(*(Trained.start(params, self.optimiser()) for params in both)) for both in networks)
         state, commands = spaces.example["state"], (jnp.zeros(level.size, jnp.float32) for level in levels)
         example = Frame(state, state, (spaces.example["goal"], *commands), jnp.zeros(self.levels, bool))
@@ -197,9 +196,7 @@ class HAC(Learner):
 
     def _ddpg_step(self, level: Level, pair: Pair, batch: Batch) -> tuple[Pair, jax.Array]:
         def cost(actor: Any, critic: Any) -> jax.Array:
-            preference = level.preference(actor, batch.view)
-            saturation = self.saturation_cost * (preference**2).mean(-1)
-            return saturation - level.value(critic, batch.view, jnp.tanh(preference))
+            return -level.value(critic, batch.view, jnp.tanh(level.preference(actor, batch.view)))
 
         target = self.target(level, pair, batch)
         return self._descend(pair, batch, lambda critic: level.value(critic, batch.view, batch.unit) - target, cost)
@@ -225,10 +222,8 @@ class HAC(Learner):
         self, pair: Pair, batch: Batch, error: Callable[[Any], jax.Array], cost: Callable[[Any, Any], jax.Array]
     ) -> tuple[Pair, jax.Array]:
         """A step of the critic down its squared error, then of the actor down its cost under the new critic."""
-        critic, loss = pair.critic.descend(self.optimiser(), lambda new: masked_mean(error(new) ** 2, batch.valid), True)
-        actor, _ = pair.actor.descend(
-            self.optimiser(), lambda new: masked_mean(cost(new, critic.params), batch.valid), True
-        )
+        critic, loss = pair.critic.descend(self.optimiser(), lambda new: masked_mean(error(new) ** 2, batch.valid))
+        actor, _ = pair.actor.descend(self.optimiser(), lambda new: masked_mean(cost(new, critic.params), batch.valid))
         return Pair(actor, critic), loss
 
     def _train(

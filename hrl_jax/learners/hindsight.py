@@ -118,7 +118,6 @@ def sample_lesson(
     missed = history.frames.row(history.starts[tier].row(span + 1)).missed[level]
     copy = between(copy_key, jnp.int32(0), hindsight_goals + missed)
     first, last = history.siblings(tier, history.starts[tier].row(span), level)
-    first = jnp.where(FUTURE, span, first)
     hindsight = jnp.where(copy == 1, last, between(goal_key, first, last))
     penalised = copy > hindsight_goals
     made = lesson(history, level, spaces, span, jnp.where((copy == 0) | penalised, -1, hindsight), penalty * penalised)
@@ -134,7 +133,3 @@ def sample_frame(key: jax.Array, history: History, level: int, goals: GoalSpace,
     real = between(copy_key, jnp.int32(0), hindsight_goals) == 0
     goal = jnp.where(real, frame.commands[level], goals.project(later.next_state))
     return _scored(goals, frame.state, goal, frame.commands[level + 1], frame)._replace(valid=newest >= oldest)
-
-
-import os
-FUTURE = bool(os.environ.get("FUTURE"))

@@ -1,7 +1,7 @@
 """The networks that every deep learner shares."""
 
 import math
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import flax.linen as nn
 import jax
@@ -60,6 +60,8 @@ def _uniform(bound: float) -> dict[str, Any]:
 
 class MLP(nn.Module):
     """Weights start as PyTorch's do. With `gain` they are orthogonal, and that is the last layer's scale."""
+
+    LAST_LAYER: ClassVar[str] = "Einsum_0"  # its parameters have a row for each output
 
     hidden: tuple[int, ...]
     outputs: int

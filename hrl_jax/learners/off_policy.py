@@ -10,7 +10,7 @@ from jax import lax
 
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.settings import setting
-from hrl_jax.learners.networks import MLP, as_widths
+from hrl_jax.learners.networks import as_widths
 from hrl_jax.learners.optimisers import Trained, clipped
 from hrl_jax.learners.protocol import MAX_BATCH, Context, Learner, Spaces, Transition
 from hrl_jax.learners.replay import Replay
@@ -62,9 +62,8 @@ class OffPolicy(Learner, abstract=True):
     def optimiser(self) -> optax.GradientTransformation:
         return clipped(self.max_grad_norm, optax.adam(self.learning_rate))
 
-    def new_critic(self, key: jax.Array, network: MLP, spaces: Spaces) -> Critic:
-        params = network.create(key, spaces)
-        example = Remembered(spaces.example, jnp.int32(0), jnp.float32(0), spaces.example, jnp.bool_(False))
+    def new_critic(self, params: Any, spaces: Spaces, choice: Any) -> Critic:
+        example = Remembered(spaces.example, choice, jnp.float32(0), spaces.example, jnp.bool_(False))
         replay = Replay.empty(example, self.capacity)
         return Critic(Trained.start(params, self.optimiser()), params, replay, jnp.int32(0))
 
@@ -79,7 +78,7 @@ class OffPolicy(Learner, abstract=True):
         self,
         critic: Critic,
         batch: Transition,
-        choice: jax.Array,
+        choice: Any,
         key: jax.Array,
         loss: Callable[[Any, Any, Remembered], jax.Array],
     ) -> tuple[Critic, jax.Array]:

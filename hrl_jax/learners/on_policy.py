@@ -1,5 +1,6 @@
 """PPO (Schulman et al. 2017) and A2C (Mnih et al. 2016), with Stable-Baselines3's semantics."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -19,12 +20,15 @@ from hrl_jax.learners.protocol import MAX_BATCH, Context, Decision, Learner, Spa
 
 
 class Sample(NamedTuple):
-    features: jax.Array
+    features: Any
     action: jax.Array
     log_prob: jax.Array  # when it was taken
     advantage: jax.Array
     target: jax.Array
     valid: jax.Array
+
+
+Loss = Callable[[Any, Sample], jax.Array]
 
 
 class OnPolicy(Learner, abstract=True):
@@ -46,8 +50,8 @@ class OnPolicy(Learner, abstract=True):
     def policy_loss(self, log_prob: jax.Array, sample: Sample) -> jax.Array:
         raise NotImplementedError
 
-    def learn(self, state: Trained, samples: Sample, key: jax.Array, spaces: Spaces) -> tuple[Trained, jax.Array]:
-        return state.descend(self.optimiser(), lambda params: self.loss(params, samples, spaces), samples.valid.any())
+    def learn(self, state: Trained, samples: Sample, key: jax.Array, loss: Loss) -> tuple[Trained, jax.Array]:
+        return state.descend(self.optimiser(), lambda params: loss(params, samples), samples.valid.any())
 
     def _actor(self, spaces: Spaces) -> MLP:
         return MLP(self.hidden, action_size(spaces.action), "tanh", gain=0.01)
@@ -107,7 +111,8 @@ class OnPolicy(Learner, abstract=True):
         advantages = returns.advantages(batch, values, next_values, self.discount, self.gae_lambda)
         action, log_prob = batch.extras
         samples = Sample(seen, action, log_prob, advantages, advantages + values, batch.valid)
-        return self.learn(state, jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), samples), key, context.spaces)
+        samples = jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), samples)
+        return self.learn(state, samples, key, lambda params, sample: self.loss(params, sample, context.spaces))
 
 
 class A2C(OnPolicy):
@@ -154,9 +159,9 @@ class PPO(OnPolicy):
         ratio = jnp.exp(log_prob - sample.log_prob)
         return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - self.clip, 1 + self.clip) * advantage)
 
-    def learn(self, state: Trained, samples: Sample, key: jax.Array, spaces: Spaces) -> tuple[Trained, jax.Array]:
+    def learn(self, state: Trained, samples: Sample, key: jax.Array, loss: Loss) -> tuple[Trained, jax.Array]:
         def step(state: Trained, rows: jax.Array) -> tuple[Trained, jax.Array]:
-            return OnPolicy.learn(self, state, jax.tree.map(lambda leaf: read(leaf, rows), samples), key, spaces)
+            return OnPolicy.learn(self, state, jax.tree.map(lambda leaf: read(leaf, rows), samples), key, loss)
 
         orders = permutations(key, self.epochs, len(samples.valid))
         state, losses = lax.scan(step, state, orders.reshape(self.epochs * self.minibatches, -1))

@@ -18,14 +18,17 @@ class Trained(NamedTuple):
     def start(cls, params: Any, optimiser: optax.GradientTransformation) -> "Trained":
         return cls(params, optimiser.init(params))
 
-    def descend(
-        self, optimiser: optax.GradientTransformation, loss: Callable[[Any], jax.Array], when: Any
-    ) -> tuple["Trained", jax.Array]:
-        """One step down the loss, which changes nothing unless `when`."""
-        value, gradients = jax.value_and_grad(loss)(self.params)
+    def step(self, optimiser: optax.GradientTransformation, gradients: Any, when: Any = True) -> "Trained":
+        """Changes nothing unless `when`."""
         updates, state = optimiser.update(gradients, self.optimiser)
-        stepped = Trained(optax.apply_updates(self.params, updates), state)
-        return jax.tree.map(lambda new, old: jnp.where(when, new, old), stepped, self), jnp.where(when, value, 0)
+        return optax.tree.where(when, Trained(optax.apply_updates(self.params, updates), state), self)
+
+    def descend(
+        self, optimiser: optax.GradientTransformation, loss: Callable[[Any], jax.Array], when: Any = True
+    ) -> tuple["Trained", jax.Array]:
+        """One `step` down the loss, and its value."""
+        value, gradients = jax.value_and_grad(loss)(self.params)
+        return self.step(optimiser, gradients, when), jnp.where(when, value, 0)
 
 
 def clipped(max_norm: Any, optimiser: optax.GradientTransformation) -> optax.GradientTransformation:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from hrl_jax.core.tables import best, scale_to_index, softmax
+from hrl_jax.exact import Execution
 
 
 def epsilon_greedy(key: jax.Array, values: jax.Array, epsilon: Any) -> jax.Array:
@@ -28,6 +29,16 @@ def deployed_softmax(preferences: jax.Array, temperature: Any, greedy: bool) -> 
     if greedy:
         return first_best(preferences)
     return jnp.moveaxis(boltzmann(jnp.moveaxis(preferences, -1, 0), temperature), 0, -1)
+
+
+def option_execution(values: jax.Array, policies: jax.Array, stops: jax.Array, ranks: jax.Array) -> Execution:
+    """From tables of options' values, policies and termination logits, and of what their choice maximises."""
+    chosen = first_best(ranks)
+    return Execution(
+        policies=(chosen[..., None], policies),
+        terminations=(jax.nn.sigmoid(stops)[..., None],),
+        values=((chosen * values).sum(1)[:, None, None], values[..., None]),
+    )
 
 
 def policy_gradient(probabilities: jax.Array, action: jax.Array) -> jax.Array:

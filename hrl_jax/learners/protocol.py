@@ -89,6 +89,7 @@ class Learner(Settings):
 
     depth: ClassVar[int] = 1  # levels that decide: 1 is flat, and options make 2
     has_values: ClassVar[bool] = False  # whether it can act under value-guided modes
+    why_no_framework: ClassVar[str] = " has none"  # follows the label, in the refusal of a depth of 1
     # Whether `update` itself changes nothing when no frame is valid. If not, the runner copies the state.
     ignores_invalid: ClassVar[bool] = False
 

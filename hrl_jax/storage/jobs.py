@@ -52,7 +52,7 @@ class Job:
 def _verified(role: str, description: dict[str, Any], rebuilt: Any, given: Any) -> Any:
     """What was given, with the stored values of any settings that a grid changed, or else what was rebuilt."""
     if given is not None:
-        current = describe(given)["settings"]
+        current = dict.fromkeys(given.names()) | describe(given)["settings"]
         changed = {name: value for name, value in description["settings"].items() if current.get(name, value) != value}
         rebuilt = given.replace(**{name: value for name, value in changed.items() if isinstance(value, int | float)})
     if rebuilt is None:

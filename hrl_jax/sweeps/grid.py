@@ -153,8 +153,8 @@ class Grid:
     def _require_hierarchy(self) -> None:
         learners = self.parts["learner"].values()
         if all(learner.depth == 1 for learner in learners):
-            names = " and ".join(learner.label() for learner in learners)
-            raise InputError(f"a framework says how subtasks are interrupted, and {names} has none; leave it out")
+            reasons = " and ".join(learner.label() + learner.why_no_framework for learner in learners)
+            raise InputError(f"a framework says how subtasks are interrupted, and {reasons}; leave it out")
 
     def _takers(self, key: str) -> dict[str, Any]:
         role, name = self.fields[key]

@@ -5,7 +5,19 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from helpers import BUILT_IN, CORRIDOR, TABULAR, Counter, assert_same_runs, slow, small, stored_agents, update_once
+from helpers import (
+    BUILT_IN,
+    CORRIDOR,
+    TABULAR,
+    Counter,
+    Line,
+    assert_same_runs,
+    deep_ones_slow,
+    small,
+    small_task,
+    stored_agents,
+    update_once,
+)
 
 import hrl_jax as hrl
 from hrl_jax.envs import FiniteModel
@@ -16,7 +28,7 @@ from hrl_jax.storage.jobs import Job
 from hrl_jax.training import program
 from hrl_jax.training.evaluation import Evaluation
 
-every_learner = pytest.mark.parametrize("name", BUILT_IN)
+every_learner = pytest.mark.parametrize("name", deep_ones_slow(BUILT_IN))
 ONE_STATE = FiniteModel(np.zeros((1, 1), int), np.ones((1, 1, 1)), np.ones((1, 1)), np.zeros(1, bool), np.ones(1))
 SEEN = np.zeros(1, np.int32)
 CRITICS = {
@@ -28,10 +40,19 @@ CRITICS = {
     "ppo": lambda agent: agent.learner.value(agent.state.params, np.ones((1, 1))),
     "dqn": lambda agent: agent.learner.values(agent.state.online.params, SEEN, agent.spaces),
     "deep-option-critic": lambda agent: agent.learner.values(agent.state.critic.online.params, SEEN, agent.spaces),
+    "feudal": lambda agent: agent.learner.perceive(agent.state.network.params, SEEN, agent.spaces).values,
+    "proximal-option-critic": lambda agent: [
+        agent.learner.values(agent.state.options.params, np.ones((1, 1))),
+        agent.learner.root(agent.state.root.params, np.ones((1, 1)))[1],
+    ],
+    "skill-chaining": lambda agent: [
+        agent.learner.root_values(agent.state.critic.online.params, np.ones(1))[0],
+        agent.learner.action_values(agent.state.critic.online.params, np.ones(1), agent.spaces)[0],
+    ],
 }
 
 
-@pytest.mark.parametrize("name", [name for name in BUILT_IN if "discount" in LEARNERS[name].names()])
+@pytest.mark.parametrize("name", deep_ones_slow(name for name in BUILT_IN if name not in ("hac", "random")))
 def test_a_time_limit_is_not_learned_as_an_end(name):
     learner = small(name, discount=0.9, **{} if name in TABULAR else {"learning_rate": 0.002})
     if name == "tree-q":
@@ -44,12 +65,23 @@ def test_a_time_limit_is_not_learned_as_an_end(name):
             np.testing.assert_allclose(critic, value, rtol=2e-3 if name in TABULAR else 0.04)
 
 
-@pytest.mark.parametrize(
-    "name", [slow(name) if name in ("a2c", "dqn", "deep-option-critic") else name for name in BUILT_IN]
-)
+@pytest.mark.slow
+def test_a_time_limit_is_not_learned_as_an_end_by_hac():
+    learner = small("hac", levels=1, attempts=20, discount=0.9, hindsight_goals=0, learning_rate=0.002)
+    runs = hrl.sweep(learner, Line(), grid={"env.distance": [0, 0.5]}, seeds=1, frames=60_000, evals=0, records=False)
+    for distance, value in ((0, 0), (0.5, -10)):
+        agent = runs.agent(env_distance=distance)
+        (level,), (pair,) = learner.ladder(agent.spaces), agent.state.levels
+        view = level.view(np.zeros(1), np.full(1, distance))
+        assert level.value(pair.critic.params, view, np.zeros(1)) == pytest.approx(value, abs=0.4)
+
+
+@every_learner
 def test_seeds_differ_and_each_is_the_same_alone_and_in_any_block(name):
     def sweep(**options):
-        return hrl.sweep(small(name), CORRIDOR, frames=1500, evals=2, eval_episodes=20, evaluation="sampled", **options)
+        return hrl.sweep(
+            small(name), small_task(name), frames=1500, evals=2, eval_episodes=20, evaluation="sampled", **options
+        )
 
     seeds = range(100) if name in TABULAR else range(70, 80)
     together = sweep(seeds=seeds, block_size=len(seeds))
@@ -80,7 +112,9 @@ def test_exact_evaluation_is_the_expectation_of_sampling(name):
 @every_learner
 def test_every_program_lowers_for_accelerators(name, monkeypatch):
     monkeypatch.setattr(program.Kind, "on_cpu", False)
-    job = Job(LEARNERS[name](), as_world(CORRIDOR if name in TABULAR else "get-gem"))
+    job = Job(
+        LEARNERS[name](), as_world(CORRIDOR if name in TABULAR else "ant-reacher" if name == "hac" else "get-gem")
+    )
     for episodes, functions in [
         (10, [program.begin, program.advance, program.evaluate]),
         (None, [program.evaluate] * (name in TABULAR)),
@@ -101,7 +135,7 @@ def test_a_tabular_learner_refuses_continuous_observations(name, no_compiling):
 
 @every_learner
 def test_a_diverged_seed_is_named_and_the_others_are_unchanged(name):
-    learner, env = small(name), Counter(1)
+    learner, env = small(name), Line() if name == "hac" else Counter(1)
     if name == "tree-q":
         learner = learner.replace(tree=hrl.exact.option_tree(ONE_STATE, [0.5]))
     with pytest.warns(UserWarning, match=r"runs diverged, the first with .*seed=\d, frame=\d+"):

@@ -5,16 +5,14 @@ import os
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import BUILT_IN, CORRIDOR, Tape, assert_same_runs, block_stamps, small
+from helpers import BUILT_IN, CORRIDOR, Tape, assert_same_runs, block_stamps, deep_ones_slow, small, small_task
 
 import hrl_jax as hrl
 from hrl_jax.sweeps import sizing
 
 
-def sweep(out=None, learner="option-critic", **options):
-    return hrl.sweep(
-        learner, CORRIDOR, **{"seeds": 8, "episodes": 30, "evals": 3, "block_size": 4, "out": out} | options
-    )
+def sweep(out=None, learner="option-critic", env=CORRIDOR, **options):
+    return hrl.sweep(learner, env, **{"seeds": 8, "episodes": 30, "evals": 3, "block_size": 4, "out": out} | options)
 
 
 class Interrupted(Exception):
@@ -25,9 +23,11 @@ def interrupt(table):
     raise Interrupted
 
 
-@pytest.mark.parametrize("learner", [*map(small, BUILT_IN), Tape()], ids=lambda learner: learner.label())
+@pytest.mark.parametrize("learner", [*deep_ones_slow(BUILT_IN), "tape"])
 def test_resuming_within_an_episode_equals_an_unbroken_run(learner, tmp_path):
+    env, learner = small_task(learner), Tape() if learner == "tape" else small(learner)
     options = {
+        "env": env,
         "episodes": None,
         "frames": 700,
         "snapshots": True,
