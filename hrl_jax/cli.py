@@ -281,7 +281,7 @@ def report(
 @app.command()
 def watch(
     folder: Folder,
-    seed: Annotated[int | None, _option("The first by default.")] = None,
+    seed: Annotated[str | None, _number("A number, or best; the first by default.")] = None,
     where: Annotated[
         Pairs, _option("Such as framework=esif; each key's first value by default.", metavar="KEY=VALUE")
     ] = None,
@@ -291,11 +291,17 @@ def watch(
     out: Annotated[Path | None, _option("The GIF; watch.gif in the folder by default.")] = None,
 ) -> None:
     """Save an animation of one agent, coloured by its running subtask."""
+    from hrl_jax.core.settings import as_number
+
     runs = hrl.load(folder).select(_pairs(where, "--where"))
-    labels, seed = runs.settings[0].labels, int(runs.seeds[0]) if seed is None else seed
-    agent = runs.select(labels).agent(seed, mode=mode)
+    runs = runs.select(labels := runs.settings[0].labels)
+    if seed is not None and seed.strip().lower() == "best":
+        number = runs.best_seed(mode=mode)
+    else:
+        number = int(runs.seeds[0]) if seed is None else as_number("seed", seed, int, 0)
+    agent = runs.agent(number, mode=mode)
     path = hrl.analysis.animate(agent, _writable(out or folder / "watch.gif"), episode=episode, frames=frames)
-    print(f"Saved {path}: " + ", ".join(f"{key} {value}" for key, value in (labels | {"seed": seed}).items()))
+    print(f"Saved {path}: " + ", ".join(f"{key} {value}" for key, value in (labels | {"seed": number}).items()))
 
 
 @app.command()

@@ -13,6 +13,7 @@ from PIL import Image
 
 from hrl_jax.analysis.figures import PALETTE, colours, panels
 from hrl_jax.analysis.maps import WALL, draw_map, draw_minecraft, layout_of, panel_size
+from hrl_jax.core.cache import cached_compilations
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.settings import as_number
 from hrl_jax.envs import Grid, Minecraft
@@ -61,6 +62,7 @@ def _goal_scene(agent: Agent, states: Any, subgoals: np.ndarray) -> _Scene:
     return _Scene(figure, ax, np.array([outline[-1] for outline in outlines]), draw)
 
 
+@cached_compilations()
 def animate(agent: Agent, path: str | Path, *, episode: int = 0, frames: int = 200) -> Path:
     """Saves a GIF of episode number `episode`, cut after `frames` frames."""
     path, goals = Path(path), hasattr(agent.env, "outline")

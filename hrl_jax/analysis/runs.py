@@ -16,7 +16,7 @@ from hrl_jax.analysis.figures import axis_label
 from hrl_jax.analysis.measures import Metric, scorer
 from hrl_jax.analysis.results import Results
 from hrl_jax.analysis.statistics import Bootstrap
-from hrl_jax.core.errors import match_name
+from hrl_jax.core.errors import InputError, match_name
 from hrl_jax.core.settings import as_number
 from hrl_jax.storage.folder import Folder
 from hrl_jax.storage.manifest import Manifest
@@ -49,6 +49,13 @@ class Runs(Results):
         return pd.DataFrame(
             np.stack(list(map(score, self.settings)), 1), pd.Index(self.seeds, name="seed"), self.index()
         )
+
+    def best_seed(self, metric: str | None = None, *, mode: Any = None) -> int:
+        """The seed with the best final score, of one setting."""
+        chosen, score = scorer(self, metric or self.main_metric, "final", mode, 100)
+        if np.isnan(scores := chosen.sign * score(self.only_setting())).all():
+            raise InputError("no seed has a score yet; repeat the sweep to finish it")
+        return int(self.seeds[np.nanargmax(scores)])
 
     def summary(
         self,

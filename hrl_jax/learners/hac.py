@@ -80,9 +80,9 @@ class HAC(Learner):
     relative: bool = True  # show goals, and give subgoals, as offsets from the state
     discount: float = setting(0.98, low=0, high=1)  # for each command, however long it lasts
     learning_rate: float = setting(1e-3, low=0)
-    action_noise: float = setting(0.2, low=0)  # as a share of half the range
-    subgoal_noise: float = setting(0.2, low=0)
-    epsilon: float = setting(0.3, low=0, high=1)  # the share of uniform commands
+    action_noise: float = setting(0.1, low=0)  # as a share of half the range
+    subgoal_noise: float = setting(0.05, low=0)
+    epsilon: float = setting(0.2, low=0, high=1)  # the share of uniform commands
     test_rate: float = setting(0.3, low=0, high=1)
     hindsight_goals: int = setting(2, low=0, high=1000, traced=True)  # copies of each transition
     lookahead: float = setting(0.9, low=0, high=1)  # the discount of a correction's critic, for each frame

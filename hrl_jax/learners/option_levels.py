@@ -4,6 +4,7 @@ An option's number spells out its path: with n children each, option ω has the 
 Tables of values are over the lowest options, and a higher option is worth as much as its best.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -73,7 +74,7 @@ class Junction(NamedTuple):
         ends = self.betas[-1:]
         for beta in reversed(self.betas[:-1]):
             ends.insert(0, beta * ends[0])
-        return ends[:1] + [(end - above) / (1 - above + 1e-12) for above, end in zip(ends, ends[1:], strict=False)]
+        return ends[:1] + [(end - above) / (1 - above + 1e-12) for above, end in itertools.pairwise(ends)]
 
     def values(self, table: jax.Array) -> list[jax.Array]:
         return [read(table, self.observation, option) for option in self.exits]

@@ -14,9 +14,11 @@ from hrl_jax.storage.manifest import Protocol, Span, from_ranges
 from hrl_jax.training import program as programs
 from hrl_jax.training.evaluation import Deployed
 from hrl_jax.training.loop import MAX_FRAMES, Config, Count, Run
-from hrl_jax.training.program import Program
+from hrl_jax.training.program import Program, nbytes
 
 _CALL_SECONDS = 0.5  # how long the device works before progress is shown and a stop is heard
+# A run is copied into a lane and out again in every call. With too few frames in between, that is all a call does.
+_COPIED_BYTES_PER_FRAME = 4096
 
 
 def padded(tree: Any, rows: int) -> Any:
@@ -90,7 +92,7 @@ class Block:
         working = live & counts.below(goal)
         if not working.any():
             return False
-        allowance = program.allowance
+        allowance = max(program.allowance, nbytes(program.kind.run) // _COPIED_BYTES_PER_FRAME * program.queued)
         frames = np.where(working, np.minimum(counts.frames + allowance, goal.frames), 0)
         # Slow learners go first, so that the last runs in the lanes are short ones.
         order = np.where(working, -counts.frames, 1).reshape(len(program.kind.devices), -1)

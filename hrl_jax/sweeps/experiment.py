@@ -8,9 +8,9 @@ from hrl_jax.core.errors import InputError
 from hrl_jax.core.files import match_keys, read_toml
 from hrl_jax.envs.registry import as_world
 from hrl_jax.sweeps.grid import as_learner
-from hrl_jax.sweeps.sweep import sweep
+from hrl_jax.sweeps.sweep import OPTIONS
 
-_KEYS = ["learner", "env", *(name for name in sweep.__kwdefaults__ or () if name != "callback")]
+_KEYS = ["learner", "env", *(name for name in OPTIONS if name != "callback")]
 
 
 def _dotted(table: Any, name: str) -> dict[str, Any]:

@@ -19,13 +19,17 @@ def size_of(spans: Iterable[Span]) -> int:
     return sum(span.stop - span.start for span in spans)
 
 
+def warn_of_damage(folder: Folder, name: str) -> None:
+    warnings.warn(f"{folder.block(name)} is damaged, so that block runs again", stacklevel=3)
+
+
 def header_of(folder: Folder, name: str, warn: bool = False) -> Header | None:
     """None for a block that has to start from the beginning."""
     try:
         return read_header(folder.block(name))
     except DamagedBlock:
         if warn:
-            warnings.warn(f"{folder.block(name)} is damaged, so that block runs again", stacklevel=2)
+            warn_of_damage(folder, name)
         return None
 
 
@@ -51,6 +55,7 @@ class Planner:
     def __init__(self, request: Request, folder: Folder, machine: Machine) -> None:
         self.request, self.folder, self.machine = request, folder, machine
         self.seeds = np.sort(request.seeds)
+        self.complete: set[str] = set()  # blocks whose header need not be read again
         self.kind = {job: kind for kind, jobs in request.kinds.items() for job in jobs}
 
     def requested(self, spans: list[Span]) -> list[Span]:
@@ -66,9 +71,11 @@ class Planner:
         """The blocks that hold requested runs and are not complete."""
         blocks = {}
         for name, spans in manifest.blocks.items():
-            if wanted := self.requested(spans):
+            if name not in self.complete and (wanted := self.requested(spans)):
                 header = header_of(self.folder, name)
-                if not (header and header.complete):
+                if header and header.complete:
+                    self.complete.add(name)
+                else:
                     blocks[name] = self.kind[wanted[0].job]
         return blocks
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from hrl_jax.analysis import agents
 from hrl_jax.analysis.runs import Runs, load
+from hrl_jax.core.cache import cached_compilations
 from hrl_jax.core.errors import InputError
 from hrl_jax.envs.registry import as_world
 from hrl_jax.storage.blocks import from_host
@@ -33,6 +34,7 @@ def _moved(runs: Runs, name: str, learner: Any, env: Any) -> Job:
     return Job(restore_learner(runs.record(setting)["training"]["learner"], learner or known), as_world(env))
 
 
+@cached_compilations()
 def evaluate(
     runs: Runs | str | os.PathLike[str],
     *,

@@ -6,7 +6,6 @@ import signal
 import sys
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -20,7 +19,7 @@ from hrl_jax.storage.manifest import Manifest, Span
 from hrl_jax.sweeps import sizing
 from hrl_jax.sweeps.block import Block
 from hrl_jax.sweeps.clock import Clock
-from hrl_jax.sweeps.planning import Planner, header_of, size_of
+from hrl_jax.sweeps.planning import Planner, header_of, size_of, warn_of_damage
 from hrl_jax.sweeps.progress import ProgressBar
 from hrl_jax.sweeps.request import Request
 from hrl_jax.sweeps.segments import segment_table
@@ -160,7 +159,7 @@ class Runner:
                 with open_block(self.folder.block(name)) as file:
                     block.restore(file)
             except DamagedBlock:
-                warnings.warn(f"{self.folder.block(name)} is damaged, so that block runs again", stacklevel=2)
+                warn_of_damage(self.folder, name)
                 self.folder.block(name).unlink()
                 return None
         elif size_of(self.planner.requested(spans)) < size_of(spans):

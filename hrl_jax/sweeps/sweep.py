@@ -1,6 +1,7 @@
 """`hrl.sweep`."""
 
 import dataclasses
+import inspect
 import os
 import time
 import warnings
@@ -11,6 +12,7 @@ import jax
 import pandas as pd
 
 from hrl_jax.analysis.runs import Runs
+from hrl_jax.core.cache import cached_compilations
 from hrl_jax.core.errors import InputError, match_name
 from hrl_jax.core.settings import as_flag, as_number
 from hrl_jax.storage.folder import Folder
@@ -23,6 +25,7 @@ from hrl_jax.sweeps.runner import Runner
 from hrl_jax.sweeps.sizing import Machine
 
 
+@cached_compilations()
 def sweep(
     learner: Any,
     env: Any,
@@ -78,7 +81,7 @@ def sweep(
         dry_run: print and return an `Estimate`, and write nothing.
     """
     for name in unknown:
-        spelling = match_name(name, sweep.__kwdefaults__ or (), "argument")
+        spelling = match_name(name, OPTIONS, "argument")
         raise InputError(f"unknown argument {name!r}; did you mean {spelling!r}?")
     protocol = Protocol(
         episodes=episodes,
@@ -115,3 +118,7 @@ def sweep(
             f"{len(diverged):,} runs diverged, the first with {first}; runs.diverged lists them", stacklevel=2
         )
     return runs
+
+
+OPTIONS = list(inspect.unwrap(sweep).__kwdefaults__)
+"""The names of `sweep`'s keyword arguments."""

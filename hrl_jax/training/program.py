@@ -142,6 +142,11 @@ class Program:
         self.allowance = 256  # the frames that a run is given in one call; tuned by its callers as they go
         self._compiled: dict[Callable[..., Any], Any] = {}
 
+    @property
+    def queued(self) -> bool:
+        """Whether runs take turns in the lanes."""
+        return self.kind.on_cpu and self.rows > self.kind.granule
+
     def arguments(self, function: Callable[..., Any]) -> tuple[Any, ...]:
         number, flag = jax.ShapeDtypeStruct((), np.int32), jax.ShapeDtypeStruct((), bool)
         config, run, count = self.kind.config, self.kind.run, Count(number, number)

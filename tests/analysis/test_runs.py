@@ -227,3 +227,17 @@ def test_thin_results_give_a_sensible_report(case, tmp_path):
     assert table["mean"].notna().equals(table["seeds"] > 0)
     assert table["low"].notna().equals(table["seeds"] > 1)
     assert "img" in Page(hrl.analysis.report([tmp_path, tmp_path])).tags
+
+
+def test_alignment_is_the_normalised_mutual_information_of_options_and_rooms():
+    from hrl_jax.analysis.options import normalised_mutual_information as nmi
+    from hrl_jax.envs.layout import rooms
+
+    assert (nmi([0, 0, 1, 1], [5, 5, 2, 2]), nmi([0, 0, 1, 1], [0, 1, 0, 1]), nmi([3, 3], [0, 0])) == (1, 0, 0)
+    assert nmi([0, 0, 1, 1], [0, 1, 2, 3]) == pytest.approx(2 / 3)
+    layout = hrl.envs.FourRooms().layout
+    assert rooms(layout)[layout.number[[1, 1, 11, 11, 5], [1, 11, 1, 11, 5]]].tolist() == [0, 1, 2, 3, 0]
+    runs = hrl.sweep("option-critic", "fourrooms", seeds=2, episodes=200, evals=2, snapshots=True)
+    table = runs.alignment(episodes=10)
+    assert table[["seed", "episodes"]].values.tolist() == [[0, 100], [1, 100], [0, 200], [1, 200]]
+    assert table["alignment"].between(0, 0.9, "neither").all()

@@ -131,3 +131,18 @@ def test_the_solver_runs_under_jit_and_vmap():
 
     expected = [returns(*arguments) for arguments in zip(discounts, rewards, strict=True)]
     np.testing.assert_allclose(np.transpose(jax.jit(jax.vmap(returns))(discounts, rewards)), expected, atol=1e-4)
+
+
+@given(generators, st.sampled_from([0, 0.4, 1]))
+def test_any_options_can_realise_the_optimal_policy(rng, mask):
+    """P2's Lemma 1: give each the optimal policy, whatever its termination and however the root chooses."""
+    model = random_model(rng)
+    (policy,), flat = exact.optimal_policies(model, exact.flat_tree(STATES, ACTIONS), discount=DISCOUNT)
+
+    def value(policies):
+        tree = exact.option_tree(model, list(rng.random((3, STATES))), policies)
+        calls = rng.dirichlet(np.ones(3), STATES).reshape(tree.policies[0].shape)
+        return exact.evaluate(model, tree, (calls, *tree.policies[1:]), mask, discount=DISCOUNT).states
+
+    np.testing.assert_allclose(value([np.asarray(policy)] * 3), flat.states, atol=SLACK)
+    assert (value(list(rng.dirichlet(np.ones(ACTIONS), (3, STATES)))) < flat.states - SLACK).any()

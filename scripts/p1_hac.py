@@ -1,0 +1,119 @@
+"""P1's Figures 5(a) and 14, and the gap against the teleport rate: HAC deployed under SME and under ME.
+
+Repeat the command to resume. Naming studies trains only those, so that several processes can share the work.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+from matplotlib.figure import Figure
+from reporting import interval, lines
+
+import hrl_jax as hrl
+
+RATES = (0.0, 0.1, 0.3, 1.0)
+P1_RATE = 0.1
+
+
+class Study(NamedTuple):
+    env: Any
+    frames: int
+    seeds: int  # on a CPU
+    levels: int = 2
+    framework: str = "esif"  # which trains as the baseline does
+
+
+# Training has no teleports, whatever the environment's rate.
+STUDIES = {
+    "reacher": Study(hrl.envs.AntReacher(teleport=P1_RATE), 300_000, 3),
+    "fourrooms": Study(hrl.envs.AntFourRooms(), 500_000, 1),
+    "ur5": Study(hrl.envs.UR5(), 200_000, 1),
+    "pendulum": Study(hrl.envs.Pendulum(), 200_000, 3),
+    "flat": Study(hrl.envs.AntReacher(teleport=P1_RATE), 300_000, 1, levels=1),
+    "psif-1s": Study(hrl.envs.AntReacher(teleport=P1_RATE), 300_000, 1, framework="psif-1s"),
+    "psif-2s": Study(hrl.envs.AntReacher(teleport=P1_RATE), 300_000, 1, framework="psif-2s"),
+}
+
+
+def train(name: str, seeds: int | None, scale: float, folder: Path) -> dict[float, hrl.Runs]:
+    """The runs at each teleport rate. All are evaluations of the same agents."""
+    study = STUDIES[name]
+    runs = hrl.sweep(
+        hrl.HAC(levels=study.levels),
+        study.env,
+        framework=study.framework if study.levels > 1 else None,
+        seeds=seeds or study.seeds,
+        frames=round(study.frames * scale),
+        evals=3 if study.framework == "esif" else 1,
+        eval_episodes=64,
+        out=folder / name,
+    )
+    by_rate = {getattr(study.env, "teleport", 0.0): runs}
+    for rate in {"reacher": RATES}.get(name, RATES[:1]):
+        if rate not in by_rate:
+            out = folder / f"{name}-teleport-{rate}"
+            done = (out / "manifest.json").exists()
+            by_rate[rate] = hrl.load(out) if done else hrl.evaluate(runs, env={"teleport": rate}, out=out)
+    return dict(sorted(by_rate.items()))
+
+
+def row(runs: hrl.Runs, metric: str) -> dict[str, str]:
+    last = runs.evals[metric].isel(eval=-1)
+    scores = (
+        {mode.upper(): last.sel(mode=mode) for mode in last["mode"].values} if "mode" in last.dims else {"SME": last}
+    )
+    scores |= {"ME − SME": scores["ME"] - scores["SME"]} if "ME" in scores else {}
+    digits = 2 if metric == "success" else 0
+    return {name: interval(values.values, digits) for name, values in scores.items()} | {
+        "every seed, SME/ME": " ".join(
+            "/".join(f"{v:.{digits}f}" for v in each) for each in last.values.reshape(len(runs.seeds), -1)
+        )
+    }
+
+
+def draw(results: dict[str, dict[float, hrl.Runs]], out: Path) -> None:
+    figure = Figure((11, 6.4), dpi=100, layout="constrained")
+    axes = iter(figure.subplots(2, 3).ravel())
+    for name in ("reacher", "fourrooms", "ur5", "pendulum"):
+        ax, rate = next(axes), getattr(STUDIES[name].env, "teleport", 0.0)
+        curves = {mode.upper(): results[name][rate].evals["success"].sel(mode=mode) for mode in ("sme", "me")}
+        curves |= {"flat": results["flat"][rate].evals["success"]} if name == "reacher" else {}
+        for (label, values), colour in zip(curves.items(), hrl.analysis.PALETTE, strict=False):
+            lines(ax, results[name][rate].evals["frames"][0] / 1000, values, label, colour)
+        ax.set(title=STUDIES[name].env.name + ", with teleports" * (rate > 0), xlabel="Thousand training frames")
+        ax.set(ylabel="Success rate", ylim=(-0.03, 1.03))
+    for metric, ax in zip(("success", "steps"), axes, strict=True):
+        for mode, colour in zip(("sme", "me"), hrl.analysis.PALETTE, strict=False):
+            values = pd.concat([runs.scores(metric, mode=mode) for runs in results["reacher"].values()], axis=1)
+            lines(ax, RATES, values, mode.upper(), colour)
+        ax.set(title="AntReacher, by teleport rate", xlabel="Chance every 10 frames", ylabel=metric.capitalize())
+    figure.axes[0].legend(frameon=False)
+    figure.savefig(out)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("studies", nargs="*", help=", ".join(STUDIES))
+    parser.add_argument("--seeds", type=int, help="of every study; P1 has 10")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the frames")
+    parser.add_argument("--runs", type=Path, default=Path("runs/hac"), help="where the run folders go")
+    parser.add_argument("--out", type=Path, default=Path("docs/results/p1-hac.png"))
+    arguments = parser.parse_args()
+    results = {
+        name: train(name, arguments.seeds, arguments.scale, arguments.runs) for name in arguments.studies or STUDIES
+    }
+    for metric in ("success", "steps"):
+        rows = {(name, rate): row(runs, metric) for name, by_rate in results.items() for rate, runs in by_rate.items()}
+        print(
+            metric,
+            hrl.analysis.to_markdown(pd.DataFrame(rows).T.fillna("").rename_axis(["study", "teleport"])),
+            sep="\n",
+        )
+    if not arguments.studies:
+        draw(results, arguments.out)
+
+
+if __name__ == "__main__":
+    main()
