@@ -78,10 +78,8 @@ def stepping(env: Any, frames: int, width: int) -> dict[str, dict[str, Any]]:
         return jax.lax.scan(frame, env.reset_env(key, params)[1], actions)[1]
 
     rounds = -(-frames // (FRAMES * width))
-    keys, actions = (
-        jax.random.split(jax.random.key(0), (rounds, width)),
-        np.float32(rng.uniform(-1, 1, (rounds, FRAMES, width, 8))),
-    )
+    keys = jax.random.split(jax.random.key(0), (rounds, width))
+    actions = rng.uniform(-1, 1, (rounds, FRAMES, width, 8)).astype(np.float32)
     play = jax.jit(jax.vmap(episode, (0, 1), 1)).lower(keys[0], actions[0]).compile()
     played, seconds = zip(*(timed(play, *inputs) for inputs in zip(keys, actions, strict=True)), strict=True)
     reference = timed(in_c, env, np.asarray(played[0][0]), actions[0, :, :16])

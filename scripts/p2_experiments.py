@@ -109,9 +109,8 @@ def chain(arguments: Any) -> None:
     )
     runs.plot_initiation().savefig(arguments.out / "skill-chain.png", dpi=90)
     made = [(runs.agent(seed).state.sets.radius >= 0).sum().item() for seed in runs.seeds]
-    print(
-        f"Options made: {made}; steps: {runs.scores('steps').values.ravel().round(1)}; optimum: {hrl.exact.optimal_steps(env)}"
-    )
+    steps, optimum = runs.scores("steps").values.ravel().round(1), hrl.exact.optimal_steps(env)
+    print(f"Options made: {made}; steps: {steps}; optimum: {optimum}")
 
 
 PARTS = {part.__name__.replace("_", "-"): part for part in (table1, figure1, figure2, heat_maps, chain)}

@@ -15,13 +15,13 @@ from scipy import stats
 import hrl_jax as hrl
 
 GOOD, WINDOW, FRAMES = 60, 50, 400_000
-ON_POLICY = {
+ON_POLICY: Any = {
     "learning_rate": [1e-3, 2e-3, 4e-3],
     "entropy_weight": [0.02, 0.05, 0.1, 0.2],
     "discount": [0.9, 0.95, 0.98],
     "gae_lambda": [0.9, 0.95, 1.0],
 }
-OFF_POLICY = {
+OFF_POLICY: Any = {
     "learning_rate": [3e-4, 1e-3],
     "discount": [0.9, 0.95, 0.98],
     "target_period": [250, 500, 1000],

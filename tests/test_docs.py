@@ -5,6 +5,8 @@ import sys
 import pytest
 from helpers import ROOT
 
+import hrl_jax as hrl
+
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(python|toml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
@@ -49,3 +51,8 @@ def test_a_script_runs_at_a_small_size(script, arguments, written, tmp_path, mon
     monkeypatch.setattr(sys, "argv", [script, *arguments.split()])
     runpy.run_path(str(ROOT / "scripts" / script), run_name="__main__")
     assert next(tmp_path.glob(written)).stat().st_size > 500
+
+
+def test_the_reference_has_every_public_name():
+    listed = set(re.findall(r"`(\w+)", read(ROOT / "docs/api.md")))
+    assert not {*hrl.__all__, *hrl.envs.__all__, *(name for name in vars(hrl.Runs) if name[0] != "_")} - listed

@@ -31,3 +31,19 @@ assert all(jax.config.values[name] == value for name, value in settings.items())
 def test_subpackages_are_attributes():
     assert hrl.envs.make("fourrooms") == hrl.envs.FourRooms()
     assert not hasattr(hrl, "nothing")
+
+
+def test_a_sweep_keeps_its_programs_in_a_private_folder_and_restores_jaxs_settings(tmp_path):
+    code = """
+import os, sys
+del os.environ["JAX_COMPILATION_CACHE_DIR"]
+import jax, hrl_jax as hrl
+hrl.sweep, hits = hrl.sweep, []
+jax.monitoring.register_event_listener(lambda event, **_: hits.append(event.endswith("cache_hits")))
+settings = dict(jax.config.values)
+print(hrl.sweep("q-learning", "gridworld", seeds=2, episodes=3, evals=0).timing.frames, any(hits))
+assert jax.config.values == settings
+"""
+    first, second = (finish(python(code, XDG_CACHE_HOME=str(tmp_path), HOME=str(tmp_path))).split() for _ in range(2))
+    assert (first[1], second) == ("False", [first[0], "True"])
+    assert next(tmp_path.rglob("hrl-jax")).stat().st_mode & 0o077 == 0

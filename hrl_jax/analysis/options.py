@@ -33,7 +33,7 @@ def _options(agent: Agent) -> Execution:
     execution = agent.learner.execution(agent.state, agent.spaces)
     if execution is None or agent.learner.depth != 2:
         raise InputError(
-            f"this picture needs option-critic or tree-q with one level of options, and not this {agent.learner.label()}"
+            f"this picture needs option-critic or tree-q with one level of options, not this {agent.learner.label()}"
         )
     fresh = slice(None, None, (*execution.ages, 1)[0])
     policies, terminations = jax.tree.map(lambda table: np.asarray(table)[:, fresh], execution[:2])
@@ -115,7 +115,7 @@ def _played(
 def _running_options(
     spaces: Any, mode: Mode, episodes: int, frames: int, learner: Any, states: Any, params: Any
 ) -> tuple[jax.Array, jax.Array]:
-    region = jax.vmap(jax.vmap(getattr(spaces.env, "region", lambda _: -1)))
+    region: Any = jax.vmap(jax.vmap(getattr(spaces.env, "region", lambda _: -1)))
 
     def play(agent: tuple[Any, Any]) -> tuple[jax.Array, jax.Array]:
         rollouts = jax.vmap(

@@ -91,7 +91,7 @@ def as_world(env: Any) -> World:
         raise InputError(f"env must be an instance: write {env.__name__}()")
     if not all(hasattr(env, name) for name in ("step_env", "reset_env")):
         raise InputError(f"env must be a gymnax environment or a name such as 'fourrooms', not {env!r}")
-    if isinstance(env, Settings) and params not in (None, env.default_params):
+    if issubclass(type(env), Settings) and params not in (None, env.default_params):
         raise InputError(
             f"give {env.name} its settings directly, as in {type(env).__name__}(max_steps=100), and not as params"
         )

@@ -31,7 +31,7 @@ def _uniform(key: jax.Array, low: Any, high: Any) -> jax.Array:
     return jax.random.uniform(key, np.shape(low), jnp.float32, np.float32(low), np.float32(high))
 
 
-_ANT_POSE = np.float32([0, 0, 0.55, 1, 0, 0, 0, 0, 1, 0, -1, 0, -1, 0, 1])
+_ANT_POSE = np.array([0, 0, 0.55, 1, 0, 0, 0, 0, 1, 0, -1, 0, -1, 0, 1], np.float32)
 _ANT_STEPS = 10  # of 0.03 s, in a frame
 
 

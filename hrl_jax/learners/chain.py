@@ -21,7 +21,8 @@ class Sets(NamedTuple):
 
     @classmethod
     def empty(cls, slots: int, features: int) -> "Sets":
-        return cls(*[jnp.zeros((slots, features), jnp.float32)] * 2, jnp.full(slots, -1, jnp.float32))
+        zeros = jnp.zeros((slots, features), jnp.float32)
+        return cls(zeros, zeros, jnp.full(slots, -1, jnp.float32))
 
     def contain(self, seen: jax.Array) -> jax.Array:
         """[..., slots] from features [..., features]."""

@@ -108,7 +108,9 @@ class FeUdal(Learner):
         shapes |= {"worker": (u, 4 * u), "embed": (d, self.embedding), "values": (z, 2)}
         first_key, *keys = split(key, len(shapes) + 1)
         draw = nn.initializers.lecun_uniform()
-        params = {name: draw(key, shape, jnp.float32) for (name, shape), key in zip(shapes.items(), keys, strict=True)}
+        params: Any = {
+            name: draw(key, shape, jnp.float32) for (name, shape), key in zip(shapes.items(), keys, strict=True)
+        }
         params["biases"] = {name: jnp.zeros(shapes[name][1], jnp.float32) for name in Percept._fields}
         params["perception"] = self._perception().create(first_key, spaces)
         memory = jax.tree.map(lambda leaf: lax.broadcast(leaf, (self.num_envs,)), self.init_memory(spaces))

@@ -123,7 +123,7 @@ class SkillChaining(OffPolicy):
         beta = jnp.maximum(self._beta(state.sets, seen, option), elapsed >= self.timeout)
         guide = [pick(values, preferred), pick(values, option)]
         step = hierarchy.step(key, memory.running, context.masks, [beta], choose, guide)
-        acted = Acted(*step.running.choices, *step.running.elapsed, memory.age + 1)
+        acted = Acted(step.running.choices[0], step.running.elapsed[0], memory.age + 1)
         return Decision(step.action, ChainMemory(step.running, acted.age), acted, {"switches": step.switched})
 
     def loss(self, params: Any, target_params: Any, sets: Sets, frames: Remembered, context: Context) -> jax.Array:

@@ -115,8 +115,8 @@ def test_the_pendulum_is_mujocos():
     import mujoco
 
     model = mujoco.MjModel.from_xml_string(
-        '<mujoco><worldbody><body><joint name="j" axis="0 1 0" damping="0.1"/><geom pos="0 0 0.5" size="0.05" mass="1"/>'
-        '</body></worldbody><actuator><motor joint="j"/></actuator></mujoco>'
+        '<mujoco><worldbody><body><joint name="j" axis="0 1 0" damping="0.1"/>'
+        '<geom pos="0 0 0.5" size="0.05" mass="1"/></body></worldbody><actuator><motor joint="j"/></actuator></mujoco>'
     )
     env = hrl.envs.Pendulum()
     states = play(env, actions := uniform_actions(env, 100, 1))[:, 0]
