@@ -16,7 +16,7 @@ import hrl_jax as hrl
 
 TASKS = ["get-wood", "build-plank", "build-bridge", "build-bed", "get-gold", "get-gem"]
 P2_RANDOM = [80.77, 438.70, 494.23, 830.36, 1539.17, 1721.10]
-LEARNERS = ["ppo", "dqn", "a2c", "deep-option-critic", "skill-chaining", "feudal"]
+LEARNERS = ["ppo", "dqn", "a2c", "deep-option-critic", "skill-chaining", "feudal", "proximal-option-critic"]
 CLIP = 500  # steps, as in P2's Figure 1
 ROOMS_FRAMES, ROOMS_EVALS, EARLY = 1_500_000, 35, 5  # the sixth evaluation is at 257 thousand frames
 

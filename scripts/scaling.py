@@ -18,23 +18,24 @@ DQN = "run dqn get-gem --frames 2000 --evals 0 --seeds 128"
 FRAMEWORKS = "--grid framework=baseline,esif,psif-2s,psif-1s --grid num_options=4,8"
 
 
-def measure(command: str, folder: Path) -> dict[str, float]:
-    started = time.perf_counter()
-    quiet = subprocess.DEVNULL
-    process = subprocess.Popen(
-        [sys.executable, "-m", "hrl_jax", *command.split()], cwd=folder, stdout=quiet, stderr=quiet
-    )
+def run(arguments: list[str], folder: Path) -> dict[str, float]:
+    """The wall time and peak memory of a new interpreter."""
+    started, quiet = time.perf_counter(), subprocess.DEVNULL
+    process = subprocess.Popen([sys.executable, *arguments], cwd=folder, stdout=quiet, stderr=quiet)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
-        raise SystemExit(f"hrl-jax {command} failed")
-    figures = {
-        "wall s": time.perf_counter() - started,
-        "peak GB": usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9,
-    }
+        raise SystemExit(f"python {' '.join(arguments)} failed")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return {"wall s": time.perf_counter() - started, "peak GB": peak}
+
+
+def measure(command: str, folder: Path) -> dict[str, float]:
+    figures = run(["-m", "hrl_jax", *command.split()], folder)
     if "--out" in command:
         timing = hrl.load(folder / command.split()[-1]).timing
         figures |= {"compile s": timing.compile_s, "train s": timing.train_s, "eval s": timing.eval_s}
-        figures["M frames/s"] = timing.frames / timing.train_s / 1e6
+        figures["import and save s"] = figures["wall s"] - timing.compile_s - timing.train_s - timing.eval_s
+        figures["k frames/s"] = timing.frames / timing.train_s / 1e3
     return {name: float(f"{figure:.3g}") for name, figure in figures.items()}
 
 
@@ -42,6 +43,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--most", type=int, default=100_000, help="seeds; their folder takes 35 KB for each")
     most = parser.parse_args().most
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
     commands = {
         "demo": "demo --out demo",
         **{f"run, {seeds:,} seeds": f"{RUN} --seeds {seeds} --out {seeds}" for seeds in (1, 100, 4096, most)},

@@ -1,10 +1,12 @@
 """A search for the most sample-efficient learner on get-gold and get-gem, with the same budget for each.
 
-`tune` draws settings at random and tries them on seeds from 5000. `report` runs each learner's best, and
-ablations of the best hierarchy, on seeds from 0. A seed has its own map. Repeat a command to resume it.
+`tune` tries 8 random settings of each learner, then 6 changes to its best, on get-gem with seeds from 5000.
+`report` runs each one's best on seeds from 0, and `ablate` undoes each setting of the best hierarchy in turn.
+A seed has its own map. Repeat a command to resume it.
 """
 
 import argparse
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +37,34 @@ SPACES: dict[str, dict[str, list[Any]]] = {
     "deep-option-critic": OFF_POLICY
     | {"deliberation_cost": [0.0, 0.003], "policy_rate": [3e-4, 1e-3], "entropy_weight": [3e-4, 1e-3, 3e-3]},
 }
+CHANGES: dict[str, dict[str, Any]] = {
+    "ppo": {"unroll": 32, "epochs": 8, "entropy_weight": 0.1, "learning_rate": 2e-3, "discount": 0.97, "clip": 0.4},
+    "dqn": {
+        "gradient_steps": 2,
+        "target_period": 125,
+        "epsilon": 0.3,
+        "learning_rate": 2e-3,
+        "discount": 0.97,
+        "exploration_fraction": 0.15,
+    },
+    "proximal-option-critic": {
+        "unroll": 32,
+        "epochs": 8,
+        "discount": 0.99,
+        "entropy_weight": 0.1,
+        "framework": "psif-1s",
+        "num_options": 4,
+    },
+    "deep-option-critic": {
+        "entropy_weight": 0.01,
+        "unroll": 1,
+        "learning_rate": 1e-3,
+        "discount": 0.97,
+        "framework": "psif-1s",
+        "num_options": 2,
+    },
+}
+TUNING_SEEDS, DRAWS = range(5000, 5003), 8
 
 
 def frames_needed(runs: hrl.Runs) -> np.ndarray:
@@ -43,44 +73,75 @@ def frames_needed(runs: hrl.Runs) -> np.ndarray:
     return steps.cumsum().where(steps.rolling(WINDOW).median() <= GOOD).min().fillna(np.inf).to_numpy()
 
 
-def run(name: str, settings: dict[str, Any], task: str, seeds: range, folder: Path, evals: int = 0) -> hrl.Runs:
-    settings, label = dict(settings), "-".join(f"{value}" for value in settings.values())
-    framework, out = settings.pop("framework", None), folder / f"{name}-{task}-{seeds[0]}-{label}"
-    return hrl.sweep(
-        name,
-        task,
-        settings=settings,
-        framework=framework,
-        seeds=seeds,
-        frames=FRAMES,
-        evals=evals,
-        eval_episodes=20,
-        out=out,
-    )
+def attempt(name: str, settings: dict[str, Any], task: str, seeds: range, frames: int, folder: Path) -> np.ndarray:
+    """`frames_needed` within a budget. Exploration falls as it would over the full one."""
+    label, settings = "-".join(f"{value}" for value in settings.values()), dict(settings)
+    label += (f"-{frames}-" + "".join(key[0] for key in settings)) * (frames < FRAMES)
+    framework, learner = settings.pop("framework", None), hrl.learners.LEARNERS[name](**settings)
+    if hasattr(learner, "exploration_fraction"):
+        learner = learner.replace(exploration_fraction=learner.exploration_fraction * (FRAMES / frames))
+    out = folder / f"{name}-{task}-{seeds[0]}-{label}"
+    return frames_needed(hrl.sweep(learner, task, framework=framework, seeds=seeds, frames=frames, evals=0, eval_episodes=20, out=out))
 
 
-def tune(name: str, draws: int, folder: Path) -> pd.DataFrame:
-    """The defaults and some random settings, best first. A seed that never gets there counts as twice the budget."""
-    rng, rows = np.random.default_rng(0), []
-    for draw in range(draws):
-        settings = {key: values[rng.integers(len(values))] for key, values in SPACES[name].items()} if draw else {}
-        needed = frames_needed(run(name, settings, "get-gem", range(5000, 5003), folder))
-        rows.append({"settings": settings, "score": stats.gmean(np.minimum(needed, 2 * FRAMES)), "frames": needed})
-    return pd.DataFrame(rows).sort_values("score", kind="stable")
+def budget(score: float, factor: float) -> int:
+    """Enough to tell whether a setting does about as well as this score."""
+    return int(min(np.ceil(factor * score / 50_000) * 50_000, FRAMES))
+
+
+def tune(name: str, folder: Path) -> tuple[float, dict[str, Any]]:
+    """The best geometric mean of `frames_needed`, and its settings. Not getting there counts as 800,000 frames."""
+    rng, best = np.random.default_rng(0), (np.inf, dict[str, Any]())
+    drawn = [{key: values[rng.integers(len(values))] for key, values in SPACES[name].items()} for _ in range(DRAWS - 1)]
+    for number, settings in enumerate([{}, *drawn, *({key: value} for key, value in CHANGES[name].items())]):
+        settings, frames = (settings, FRAMES) if number < DRAWS else (best[1] | settings, budget(best[0], 1.6))
+        needed = attempt(name, settings, "get-gem", TUNING_SEEDS, frames, folder)
+        print(name, settings, needed, file=sys.stderr)
+        if (score := stats.gmean(np.minimum(needed, 2 * FRAMES))) < best[0]:
+            best = score, settings
+    return best
+
+
+def row(needed: np.ndarray, frames: int, reference: np.ndarray) -> dict[str, str]:
+    """Thousands of frames, and their ratio to a reference's. A seed that never got there counts as the budget."""
+    logs = np.log(np.minimum(needed, frames) / np.minimum(reference, frames))
+    low, high = np.exp(stats.t.interval(0.95, len(logs) - 1, logs.mean(), stats.sem(logs) + 1e-12))
+    return {
+        "median": f"{np.median(needed) / 1000:.0f}",
+        "every seed": " ".join(f"{each / 1000:.0f}" if each < np.inf else f">{frames // 1000}" for each in needed),
+        "ratio": f"{np.exp(logs.mean()):.2f} ({low:.2f} to {high:.2f})",
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["tune", "report"])
+    parser.add_argument("part", choices=["tune", "report", "ablate"])
     parser.add_argument("learners", nargs="*", default=list(SPACES))
-    parser.add_argument("--draws", type=int, default=8)
     parser.add_argument("--seeds", type=int, default=8)
     parser.add_argument("--runs", type=Path, default=Path("runs/search"), help="where the run folders go")
     arguments = parser.parse_args()
-    tuned = {name: tune(name, arguments.draws, arguments.runs) for name in arguments.learners}
-    for name, table in tuned.items():
-        for each in table.itertuples():
-            print(name, f"{each.score:,.0f}", each.frames, *each.settings.values())
+    tuned, rows = {name: tune(name, arguments.runs) for name in arguments.learners}, {}
+    print(*(f"{name}: {score:,.0f} frames with {settings}" for name, (score, settings) in tuned.items()), sep="\n")
+    if arguments.part == "tune":
+        return
+
+    def fresh(name: str, settings: dict[str, Any], task: str) -> tuple[np.ndarray, int]:
+        frames = budget(tuned[name][0], 3)
+        return attempt(name, settings, task, range(arguments.seeds), frames, arguments.runs), frames
+
+    flat, winner = (
+        min((n for n in tuned if ("option" in n) == deep), key=lambda n: tuned[n][0]) for deep in (False, True)
+    )
+    if arguments.part == "report":
+        for task in ("get-gem", "get-gold"):
+            results = {name: fresh(name, settings, task) for name, (_, settings) in tuned.items()}
+            rows |= {(task, name): row(*result, results[flat][0]) for name, result in results.items()}
+    else:
+        best = tuned[winner][1]
+        undone = {f"default {key}": {k: v for k, v in best.items() if k != key} for key in best}
+        for label, settings in ({"the best": best, "one option": best | {"num_options": 1}} | undone).items():
+            rows[winner, label] = row(*fresh(winner, settings, "get-gem"), fresh(winner, best, "get-gem")[0])
+    print(hrl.analysis.to_markdown(pd.DataFrame(rows).T.rename_axis(["", "setting"])))
 
 
 if __name__ == "__main__":

@@ -131,7 +131,8 @@ class SkillChaining(OffPolicy):
         seen, next_seen = (features(spaces, each) for each in (frames.observation, frames.next_observation))
         discount = self.discount * ~frames.terminated
 
-        # The root learns by double Q-learning, one frame at a time, so that a framework can change its target.
+        # Both levels learn by double Q-learning. The root does so one frame at a time,
+        # so that a framework can change its target.
         ahead = self.root_values(target_params, next_seen)
         following = _best_available(self.root_values(params, next_seen), sets.available(next_seen))
         arrival = Arrival(pick(ahead, following), pick(ahead, option))
@@ -141,8 +142,9 @@ class SkillChaining(OffPolicy):
         root = optax.huber_loss(pick(self.root_values(params, seen), option), target)
 
         # Every option learns from the frames in its set, and from those in which it ran.
-        slots, ahead = jnp.arange(self.num_options + 1), self.action_values(target_params, next_seen, spaces).max(-1)
-        own = jnp.where(sets.arrived(next_seen) | frames.terminated[:, None], 1, self.discount * ahead)
+        slots, actions = jnp.arange(self.num_options + 1), self.action_values(params, next_seen, spaces).argmax(-1)
+        ahead = pick(self.action_values(target_params, next_seen, spaces), actions)
+        own = jnp.where(sets.arrived(next_seen) | frames.terminated[:, None], 1, self.discount * ahead.clip(0, 1))
         targets = jnp.where(slots == 0, frames.reward[:, None] + discount[:, None] * ahead, own)
         taken = pick(self.action_values(params, seen, spaces).swapaxes(1, 2), action)
         learns = (sets.available(seen) | (slots == option[:, None])) & ~context.frozen[0]
