@@ -329,6 +329,7 @@ def list_names() -> None:
     frameworks = hrl.hierarchy.FRAMEWORKS
     sections = {
         "Learners": {name: defaults(learner()) for name, learner in sorted(hrl.learners.LEARNERS.items())},
+        "Tuned learners": {name: f"{each.label()} {defaults(each)}" for name, each in hrl.learners.PRESETS.items()},
         "Environments": {name: changed(hrl.envs.make(name)) for name in hrl.envs.presets()}
         | {
             "MAP.toml": "a map, or a Minecraft task, of your own",

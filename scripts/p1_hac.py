@@ -1,4 +1,4 @@
-"""P1's Figures 5(a) and 14, and the gap against the teleport rate: HAC deployed under SME and under ME.
+"""P1's Figures 5(a), 13 and 14, and the gap against the teleport rate: HAC deployed under SME and under ME.
 
 Repeat the command to resume. Naming studies trains only those, so that several processes can share the work.
 """
@@ -7,8 +7,10 @@ import argparse
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from PIL import Image, ImageSequence
 from reporting import interval, lines
 
 import hrl_jax as hrl
@@ -29,7 +31,7 @@ class Study(NamedTuple):
 STUDIES = {
     "reacher": Study(hrl.envs.AntReacher(teleport=P1_RATE), 300_000, 3),
     "fourrooms": Study(hrl.envs.AntFourRooms(), 500_000, 1),
-    "ur5": Study(hrl.envs.UR5(), 200_000, 1),
+    "ur5": Study(hrl.envs.UR5(), 400_000, 1),
     "pendulum": Study(hrl.envs.Pendulum(), 200_000, 3),
     "flat": Study(hrl.envs.AntReacher(teleport=P1_RATE), 300_000, 1, levels=1),
     "psif-1s": Study(hrl.envs.AntReacher(teleport=P1_RATE), 300_000, 1, framework="psif-1s"),
@@ -93,13 +95,23 @@ def draw(results: dict[str, dict[float, hrl.Runs]], out: Path) -> None:
     figure.savefig(out)
 
 
+def film(runs: hrl.Runs, folder: Path, out: Path) -> None:
+    """P1's Figure 13: every other frame of one episode under both modes, side by side."""
+    paths = [hrl.analysis.animate(runs.agent(mode=mode), folder / f"{mode}.gif", frames=160) for mode in ("sme", "me")]
+    halves = [[np.asarray(each.convert("RGB")) for each in ImageSequence.Iterator(Image.open(path))] for path in paths]
+    times = range(0, max(map(len, halves)) + 1, 2)
+    pictures = [Image.fromarray(np.hstack([half[min(time, len(half) - 1)] for half in halves])) for time in times]
+    pictures = [picture.resize((760, 760 * picture.height // picture.width)).quantize(16) for picture in pictures]
+    pictures[0].save(out, save_all=True, append_images=pictures[1:], duration=120, loop=0)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", help=", ".join(STUDIES))
     parser.add_argument("--seeds", type=int, help="of every study; P1 has 10")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the frames")
     parser.add_argument("--runs", type=Path, default=Path("runs/hac"), help="where the run folders go")
-    parser.add_argument("--out", type=Path, default=Path("docs/results/p1-hac.png"))
+    parser.add_argument("--out", type=Path, default=Path("docs/results"), help="where the pictures go")
     arguments = parser.parse_args()
     results = {
         name: train(name, arguments.seeds, arguments.scale, arguments.runs) for name in arguments.studies or STUDIES
@@ -112,7 +124,8 @@ def main() -> None:
             sep="\n",
         )
     if not arguments.studies:
-        draw(results, arguments.out)
+        draw(results, arguments.out / "p1-hac.png")
+        film(results["reacher"][0.3], arguments.runs, arguments.out / "ant-teleport.gif")
 
 
 if __name__ == "__main__":

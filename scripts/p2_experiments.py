@@ -113,7 +113,21 @@ def chain(arguments: Any) -> None:
     print(f"Options made: {made}; steps: {steps}; optimum: {optimum}")
 
 
-PARTS = {part.__name__.replace("_", "-"): part for part in (table1, figure1, figure2, heat_maps, chain)}
+def feudal(arguments: Any) -> None:
+    """Whether FeUdal's goals predict its changes of state, on deterministic Fourrooms."""
+    out, stretch, rows = arguments.runs / "feudal", 50_000, {}
+    runs = hrl.sweep(
+        "feudal", "fourrooms-deterministic", seeds=2 * arguments.seeds, frames=4 * stretch, evals=0, out=out
+    )
+    spent = runs.episodes["steps"].cumsum("episode")
+    for start, stop in [(0, stretch // 5), *((n * stretch, (n + 1) * stretch) for n in range(1, 4))]:
+        part = runs.episodes.where((start < spent) & (spent <= stop)).mean("episode")
+        cosine = part["goal_cosine"] / part["goals_judged"]
+        rows[f"{start:,} to {stop:,}"] = {"steps": interval(part["steps"], 1), "cosine": interval(cosine, 2)}
+    show(rows, "frames")
+
+
+PARTS = {part.__name__.replace("_", "-"): part for part in (table1, figure1, figure2, heat_maps, chain, feudal)}
 
 
 def main() -> None:

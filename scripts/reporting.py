@@ -5,8 +5,6 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-import hrl_jax as hrl
-
 
 def interval(values: Any, digits: int = 0) -> str:
     """The mean, with Student's 95% interval: a bootstrap of three seeds would be far too narrow."""
@@ -21,11 +19,3 @@ def lines(ax: Any, x: Any, by_seed: Any, label: str, colour: Any) -> None:
     ax.plot(x, values.mean(0), "o-", markersize=2.5, color=colour, label=label)
     ax.fill_between(x, values.min(0), values.max(0), color=colour, alpha=0.15, linewidth=0)
     ax.spines[["top", "right"]].set_visible(False)
-
-
-def training_curves(runs: hrl.Runs, frames: int, points: int) -> np.ndarray:
-    """[seeds, points] the frames per episode in each stretch of training, of one setting."""
-    ends = np.nancumsum(runs.episodes["steps"].values.reshape(len(runs.seeds), -1), 1)
-    ends[np.isnan(runs.episodes["steps"].values.reshape(ends.shape))] = -1
-    finished = np.array([np.histogram(row, points, (0, frames))[0] for row in ends])
-    return frames / points / np.maximum(finished, 1)

@@ -81,7 +81,9 @@ def attempt(name: str, settings: dict[str, Any], task: str, seeds: range, frames
     if hasattr(learner, "exploration_fraction"):
         learner = learner.replace(exploration_fraction=learner.exploration_fraction * (FRAMES / frames))
     out = folder / f"{name}-{task}-{seeds[0]}-{label}"
-    return frames_needed(hrl.sweep(learner, task, framework=framework, seeds=seeds, frames=frames, evals=0, eval_episodes=20, out=out))
+    return frames_needed(
+        hrl.sweep(learner, task, framework=framework, seeds=seeds, frames=frames, evals=0, eval_episodes=20, out=out)
+    )
 
 
 def budget(score: float, factor: float) -> int:

@@ -1,6 +1,7 @@
 """Fresh installs outside the checkout, with no lock file. They need a package index."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -8,7 +9,6 @@ from pathlib import Path
 
 import pytest
 from helpers import ROOT
-from test_docs import BLOCK, read
 
 UV = Path(sys.executable).with_name("uv")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not UV.exists(), reason="needs uv, which `make setup` installs")]
@@ -33,5 +33,5 @@ def test_an_installed_copy_runs_the_demo_and_the_readme(source, version, tmp_pat
         (package / name).exists() for name in ("py.typed", "envs/presets/robots/ur5.xml", "analysis/report.html")
     )
     assert "psif-1s" in run("env/bin/hrl-jax", "demo", "--seeds", "32")
-    for _, code in BLOCK.findall(read(ROOT / "README.md")):
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL):
         assert "psif-1s" in run("env/bin/python", "-c", code)

@@ -7,6 +7,7 @@ from hrl_jax.learners.flat import ActorCritic, QLearning, Random
 from hrl_jax.learners.hac import HAC
 from hrl_jax.learners.on_policy import A2C, PPO
 from hrl_jax.learners.option_critic import OptionCritic
+from hrl_jax.learners.presets import PRESETS
 from hrl_jax.learners.protocol import LEARNERS, Context, Decision, Learner, Spaces, Transition, only_frame
 from hrl_jax.learners.proximal_option_critic import ProximalOptionCritic
 from hrl_jax.learners.skill_chaining import SkillChaining
@@ -18,6 +19,7 @@ __all__ = [
     "HAC",
     "LEARNERS",
     "PPO",
+    "PRESETS",
     "ActorCritic",
     "Context",
     "Decision",

@@ -158,9 +158,9 @@ class FeUdal(Learner):
         noise = random * direction(jax.random.normal(noise_key, (self.goal_size,), jnp.float32))
         percept = self.perceive(state.network.params, observation, context.spaces)
         after, _, logits = self.think(state.network.params, memory, percept, noise)
-        # An episode's sum of the cosines between each goal and the change of state over its horizon.
-        tallies = {"goal_cosine": cosine(percept.place - memory.places[0], memory.goals[0])}
-        tallies["goals_judged"] = memory.goals[0].any()
+        # Their ratio over an episode is the mean cosine between a recent goal and the change of state since.
+        tallies = {"goal_cosine": self.horizon * self.intrinsic_reward(memory, percept.place)}
+        tallies["goals_judged"] = memory.goals.any(-1).sum()
         return Decision(Categorical(logits).sample(action_key), after, noise, tallies)
 
     def changes(self, places: jax.Array, next_places: jax.Array, batch: Transition) -> tuple[jax.Array, jax.Array]:

@@ -15,7 +15,7 @@ from hrl_jax.core.settings import INT32_MAX, as_number
 from hrl_jax.envs.registry import as_world
 from hrl_jax.envs.world import World
 from hrl_jax.hierarchy import Framework, as_framework
-from hrl_jax.learners import LEARNERS, Learner
+from hrl_jax.learners import LEARNERS, PRESETS, Learner
 from hrl_jax.storage.jobs import Job
 
 MAX_SETTINGS = 100_000
@@ -31,9 +31,14 @@ class Point(NamedTuple):
     ignored: list[str]
 
 
+def _learner_name(text: str) -> str:
+    return match_name(text, [*LEARNERS, *PRESETS], "learner")
+
+
 def as_learner(learner: Any) -> Learner:
     if isinstance(learner, str):
-        return LEARNERS[match_name(learner, LEARNERS, "learner")]()
+        name = _learner_name(learner)
+        return PRESETS[name] if name in PRESETS else LEARNERS[name]()
     if isinstance(learner, type):
         raise InputError(f"learner must be an instance: write {learner.__name__}()")
     if not isinstance(learner, Learner):
@@ -65,7 +70,7 @@ def _env_label(given: Any, world: World) -> str:
 
 
 _ROLES: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], str]]] = {
-    "learner": (as_learner, lambda _, learner: learner.label()),
+    "learner": (as_learner, lambda given, learner: _learner_name(given) if isinstance(given, str) else learner.label()),
     "env": (as_world, _env_label),
     "framework": (as_framework, lambda _, framework: framework.label),
 }

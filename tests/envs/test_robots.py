@@ -84,7 +84,7 @@ def test_a_point_never_enters_a_wall_and_gets_through_the_doors():
     env = hrl.envs.PointFourRooms()
     states = play(env, np.sign(uniform_actions(env, 40, 500)).repeat(25, 0))
     assert not in_a_wall(FOUR_ROOMS, states).any()
-    assert np.abs(np.diff(states[..., :2], axis=0)).max() < 0.31
+    assert np.abs(np.diff(states[..., :2], axis=0)).max() < 0.6  # a step, and as much again around a corner
     assert (np.sign(states[0, :, :2]) != np.sign(states[..., :2])).any((0, 2)).mean() > 0.5
 
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from random_trees import ACTIONS, DISCOUNT, STATES, dense_value, random_model, random_task
 
 from hrl_jax import exact
+from hrl_jax.exact.constructors import flat_tree
 
 generators = st.integers(0, 10**6).map(np.random.default_rng)
 depths = pytest.mark.parametrize("depth", [2, 3, 4])
@@ -137,7 +138,7 @@ def test_the_solver_runs_under_jit_and_vmap():
 def test_any_options_can_realise_the_optimal_policy(rng, mask):
     """P2's Lemma 1: give each the optimal policy, whatever its termination and however the root chooses."""
     model = random_model(rng)
-    (policy,), flat = exact.optimal_policies(model, exact.flat_tree(STATES, ACTIONS), discount=DISCOUNT)
+    (policy,), flat = exact.optimal_policies(model, flat_tree(STATES, ACTIONS), discount=DISCOUNT)
 
     def value(policies):
         tree = exact.option_tree(model, list(rng.random((3, STATES))), policies)

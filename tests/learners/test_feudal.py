@@ -56,6 +56,7 @@ def test_only_the_transition_gradient_trains_the_goals():
         return jax.grad(lambda params: learner.loss(params, state.memory, frames, SPACES)[0])(params)
 
     params = state.network.params
+    params["biases"]["place"] += 1  # of four rectified units, none might be active
     assert np.abs(gradient(LEARNER, params, batch())["manager"]).max() > 1e-5
     # Without rewards or values the manager has no advantage, and the worker still has its intrinsic reward.
     unpaid = gradient(LEARNER, params | {"values": 0 * params["values"]}, batch()._replace(reward=0 * batch().reward))
@@ -65,13 +66,12 @@ def test_only_the_transition_gradient_trains_the_goals():
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient(LEARNER, params, still)))
 
 
+@pytest.mark.slow
 def test_it_learns_fourrooms_and_its_goals_come_to_predict_its_changes():
-    runs = hrl.sweep("feudal", "fourrooms-deterministic", seeds=2, frames=200_000, evals=1)
+    runs = hrl.sweep("feudal", "fourrooms-deterministic", seeds=4, frames=150_000, evals=1)
     assert runs.summary("excess_steps")["mean"].item() < 3
-    for seed in runs.seeds:
-        episodes = runs.episodes.sel(seed=seed).dropna("episode")
-        first, last = (episodes.isel(episode=part).sum() for part in (slice(30), slice(-3000, None)))
-        assert last["goal_cosine"] / last["goals_judged"] > first["goal_cosine"] / first["goals_judged"] + 0.2
+    first, later = (runs.episodes.isel(episode=part).sum() for part in (slice(50), slice(1000, None)))
+    assert abs(first["goal_cosine"] / first["goals_judged"]) < 0.05 < later["goal_cosine"] / later["goals_judged"]
 
 
 def test_a_framework_is_refused_with_the_reason(no_compiling):

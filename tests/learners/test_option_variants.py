@@ -14,6 +14,7 @@ from hrl_jax.core.describe import describe
 from hrl_jax.core.random import seed_key
 from hrl_jax.learners import Context, Transition
 from hrl_jax.learners.option_levels import junction
+from hrl_jax.sweeps.grid import Grid
 
 SWITCHES = ["deliberation_cost", "ending_rate", "interest_rate", "eigen_weight", "sharing", "interrupt_rate"]
 FRAME = {"observation": 0, "action": 1, "reward": 1.0, "next_observation": 1, "extras": 0}
@@ -232,3 +233,11 @@ def test_deep_options_lengthen_with_the_cost_and_freeze_in_stage_two(name):
     assert runs.summary("excess_steps")["mean"].drop("psif-2s", level="framework").max() < 3
     frozen = (runs.agent(deliberation_cost=0, framework="psif-2s", eval=number).state.options for number in (0, 1))
     jax.tree.map(np.testing.assert_array_equal, *frozen)
+
+
+def test_a_preset_is_a_learner_under_its_own_name():
+    learners = Grid(["Crafter", "proximal-option-critic"], "get-gem", None, None).parts["learner"]
+    assert learners == {
+        "crafter": hrl.learners.PRESETS["crafter"],
+        "proximal-option-critic": hrl.ProximalOptionCritic(),
+    }
