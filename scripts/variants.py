@@ -20,6 +20,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "3 levels of 2": {"levels": 3, "num_options": 2},
     "uniform root": {"epsilon": 1},
     "uniform root with interests": {"epsilon": 1, "interest_rate": 15},
+    "uniform root with multi-option updates": {"epsilon": 1, "sharing": 1},
     "eigenoptions": {"eigen_weight": 0.1},
     "multi-option": {"sharing": 0.3},
     "cost 0.1 with a learned interrupt": {"deliberation_cost": 0.1, "interrupt_rate": 10},
