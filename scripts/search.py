@@ -1,7 +1,7 @@
 """A search for the most sample-efficient learner on get-gold and get-gem, with the same budget for each.
 
 `tune` tries 8 random settings of each learner, then 6 changes to its best, on get-gem with seeds from 5000.
-`report` runs each one's best on seeds from 0, and `ablate` undoes each setting of the best hierarchy in turn.
+`report` runs its choices on seeds from 0, and `ablate` undoes each setting of the best hierarchy in turn.
 A seed has its own map. Repeat a command to resume it.
 """
 
@@ -65,6 +65,22 @@ CHANGES: dict[str, dict[str, Any]] = {
     },
 }
 TUNING_SEEDS, DRAWS = range(5000, 5003), 8
+# What `tune` chose, so that the other parts do not need its hour, and the frames that they allow each learner.
+CHOSEN: dict[str, tuple[dict[str, Any], int]] = {
+    "dqn": (
+        {"learning_rate": 1e-3, "discount": 0.95, "target_period": 125, "exploration_fraction": 0.15}
+        | {"epsilon": 0.15, "gradient_steps": 2},
+        200_000,
+    ),
+    "proximal-option-critic": (
+        {"learning_rate": 2e-3, "entropy_weight": 0.1, "gae_lambda": 0.9, "deliberation_cost": 0.03}
+        | {"root_entropy_weight": 0.3, "unroll": 32, "framework": "psif-1s"},
+        200_000,
+    ),
+    "ppo": ({}, 300_000),
+    "deep-option-critic": ({"entropy_weight": 0.01, "unroll": 1}, 300_000),
+}
+FLAT, HIERARCHY = "dqn", "proximal-option-critic"  # the best of each kind in tuning
 
 
 def frames_needed(runs: hrl.Runs) -> np.ndarray:
@@ -75,20 +91,17 @@ def frames_needed(runs: hrl.Runs) -> np.ndarray:
 
 def attempt(name: str, settings: dict[str, Any], task: str, seeds: range, frames: int, folder: Path) -> np.ndarray:
     """`frames_needed` within a budget. Exploration falls as it would over the full one."""
-    label, settings = "-".join(f"{value}" for value in settings.values()), dict(settings)
-    label += (f"-{frames}-" + "".join(key[0] for key in settings)) * (frames < FRAMES)
+    label, settings = "-".join(f"{key}={value}" for key, value in settings.items()), dict(settings)
     framework, learner = settings.pop("framework", None), hrl.learners.LEARNERS[name](**settings)
     if hasattr(learner, "exploration_fraction"):
         learner = learner.replace(exploration_fraction=learner.exploration_fraction * (FRAMES / frames))
-    out = folder / f"{name}-{task}-{seeds[0]}-{label}"
-    return frames_needed(
-        hrl.sweep(learner, task, framework=framework, seeds=seeds, frames=frames, evals=0, eval_episodes=20, out=out)
-    )
+    out = folder / f"{name}-{task}-{seeds[0]}-{frames}-{label}"
+    return frames_needed(hrl.sweep(learner, task, framework=framework, seeds=seeds, frames=frames, evals=0, out=out))
 
 
-def budget(score: float, factor: float) -> int:
+def budget(score: float) -> int:
     """Enough to tell whether a setting does about as well as this score."""
-    return int(min(np.ceil(factor * score / 50_000) * 50_000, FRAMES))
+    return int(min(np.ceil(1.6 * score / 50_000) * 50_000, FRAMES))
 
 
 def tune(name: str, folder: Path) -> tuple[float, dict[str, Any]]:
@@ -96,7 +109,7 @@ def tune(name: str, folder: Path) -> tuple[float, dict[str, Any]]:
     rng, best = np.random.default_rng(0), (np.inf, dict[str, Any]())
     drawn = [{key: values[rng.integers(len(values))] for key, values in SPACES[name].items()} for _ in range(DRAWS - 1)]
     for number, settings in enumerate([{}, *drawn, *({key: value} for key, value in CHANGES[name].items())]):
-        settings, frames = (settings, FRAMES) if number < DRAWS else (best[1] | settings, budget(best[0], 1.6))
+        settings, frames = (settings, FRAMES) if number < DRAWS else (best[1] | settings, budget(best[0]))
         needed = attempt(name, settings, "get-gem", TUNING_SEEDS, frames, folder)
         print(name, settings, needed, file=sys.stderr)
         if (score := stats.gmean(np.minimum(needed, 2 * FRAMES))) < best[0]:
@@ -118,31 +131,27 @@ def row(needed: np.ndarray, frames: int, reference: np.ndarray) -> dict[str, str
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["tune", "report", "ablate"])
-    parser.add_argument("learners", nargs="*", default=list(SPACES))
+    parser.add_argument("learners", nargs="*", default=list(CHOSEN))
     parser.add_argument("--seeds", type=int, default=8)
     parser.add_argument("--runs", type=Path, default=Path("runs/search"), help="where the run folders go")
     arguments = parser.parse_args()
-    tuned, rows = {name: tune(name, arguments.runs) for name in arguments.learners}, {}
-    print(*(f"{name}: {score:,.0f} frames with {settings}" for name, (score, settings) in tuned.items()), sep="\n")
     if arguments.part == "tune":
+        for name in arguments.learners:
+            print("{}: {:,.0f} frames with {}".format(name, *tune(name, arguments.runs)))
         return
 
-    def fresh(name: str, settings: dict[str, Any], task: str) -> tuple[np.ndarray, int]:
-        frames = budget(tuned[name][0], 3)
-        return attempt(name, settings, task, range(arguments.seeds), frames, arguments.runs), frames
+    def fresh(name: str, task: str, settings: dict[str, Any] | None = None) -> tuple[np.ndarray, int]:
+        chosen, frames = CHOSEN[name]
+        return attempt(name, settings or chosen, task, range(arguments.seeds), frames, arguments.runs), frames
 
-    flat, winner = (
-        min((n for n in tuned if ("option" in n) == deep), key=lambda n: tuned[n][0]) for deep in (False, True)
-    )
+    rows, best = {}, CHOSEN[HIERARCHY][0]
     if arguments.part == "report":
         for task in ("get-gem", "get-gold"):
-            results = {name: fresh(name, settings, task) for name, (_, settings) in tuned.items()}
-            rows |= {(task, name): row(*result, results[flat][0]) for name, result in results.items()}
+            rows |= {(task, name): row(*fresh(name, task), fresh(FLAT, task)[0]) for name in arguments.learners}
     else:
-        best = tuned[winner][1]
         undone = {f"default {key}": {k: v for k, v in best.items() if k != key} for key in best}
         for label, settings in ({"the best": best, "one option": best | {"num_options": 1}} | undone).items():
-            rows[winner, label] = row(*fresh(winner, settings, "get-gem"), fresh(winner, best, "get-gem")[0])
+            rows[HIERARCHY, label] = row(*fresh(HIERARCHY, "get-gem", settings), fresh(HIERARCHY, "get-gem")[0])
     print(hrl.analysis.to_markdown(pd.DataFrame(rows).T.rename_axis(["", "setting"])))
 
 

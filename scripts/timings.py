@@ -9,6 +9,7 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from scaling import measure, run
@@ -19,7 +20,7 @@ IMPORTS = "import jax, flax.linen, optax, chex, gymnax, xarray, pandas, scipy.st
 SCRIPT = "import json, sys, hrl_jax as hrl; hrl.sweep(**json.loads(sys.argv[1])).summary()"
 WIDE, DEEP = {"hidden": "96:48"}, {"hidden": "48:48:48"}
 # The learner, the environment, the frames of a seed, and settings.
-CASES: list[tuple[str, str, int, dict[str, object]]] = [
+CASES: list[tuple[str, str, int, dict[str, Any]]] = [
     ("option-critic", "hall.toml", 200_000, {"num_options": 6}),
     ("option-critic", "hall.toml", 200_000, {"num_options": 3, "levels": 3}),
     ("q-learning", "hall.toml", 200_000, {}),

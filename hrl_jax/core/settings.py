@@ -40,7 +40,7 @@ def setting(
 def extra(default: Any = None, **options: Any) -> Any:
     """A `setting` that changes nothing at its default, and is then left out of descriptions.
 
-    So adding one to a class, after its other fields, leaves the runs that were stored before it as they are.
+    So adding one to a class, after its other extras, leaves the runs that were stored before it as they are.
     """
     metadata = dict(setting(default, traced=default is None, **options).metadata)
     return dataclasses.field(default=default, metadata=metadata | {"extra": True})
@@ -105,7 +105,8 @@ class Settings:
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
-        fields = dataclasses.fields(cls)
+        # Checkpoints name leaves by their position, which a new extra must not change.
+        fields = sorted(dataclasses.fields(cls), key=lambda field: "extra" in field.metadata)
         traced = [f.name for f in fields if f.type in (float, "float") or f.metadata.get("traced")]
         static = [f.name for f in fields if f.name not in traced]
 

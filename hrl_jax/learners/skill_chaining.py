@@ -157,14 +157,16 @@ class SkillChaining(OffPolicy):
         slot, born = nursery.slot, nursery.hits >= self.gestation
         inside, arrived = (take(jnp.moveaxis(sets.arrived(each), -1, 0), slot) for each in (seen, next_seen))
         arrived = jnp.where(slot == 1, batch.terminated, arrived)
-        starts, spent, hits = state.starts, state.spent, []
-        for first, entered, valid, here in zip(acted.age == 1, arrived & ~inside, batch.valid, seen, strict=True):
-            starts, spent = jnp.where((first & valid)[:, None], here, starts), spent & ~(first & valid)
-            hits.append(entered & valid & ~spent)
-            spent |= hits[-1]
+
+        def watch(carry: tuple[jax.Array, jax.Array], frame: tuple[jax.Array, ...]) -> tuple[Any, jax.Array]:
+            (starts, spent), (first, entered, here) = carry, frame
+            return (jnp.where(first[:, None], here, starts), entered | (spent & ~first)), entered & (first | ~spent)
+
+        watched = ((acted.age == 1) & batch.valid, arrived & ~inside & batch.valid, seen)
+        (starts, spent), hits = lax.scan(watch, (state.starts, state.spent), watched)
         covered = sets.contain(starts).any(-1).mean()
         ended = (acted.option == slot) & (arrived | (acted.elapsed >= self.timeout)) & batch.valid
-        events = jnp.where(born, ended, jnp.stack(hits) & ((covered < self.coverage) | (covered == 0))).ravel()
+        events = jnp.where(born, ended, hits & ((covered < self.coverage) | (covered == 0))).ravel()
         event = events.argmax()
         frame, success = take(jax.tree.map(jnp.ravel, acted), event), arrived.ravel()[event]
 

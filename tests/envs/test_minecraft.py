@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from helpers import slow
 from PIL import Image
+from scipy import stats
 
 import hrl_jax as hrl
 from hrl_jax.core.random import seed_key
@@ -144,6 +145,23 @@ def test_maps_have_the_stated_objects_and_are_fixed_for_each_seed():
     assert len(np.unique(states.position)) > 50
     other, _ = resets(env, 200, env.episode_params(seed_key(1), env.default_params, 0))
     assert (other.cells != states.cells).any()
+
+
+def test_starts_are_uniform_over_the_empty_cells():
+    states, _ = resets(Minecraft(task="get-wood", size=6), 3000)
+    counts, empty = np.bincount(states.position, minlength=36), states.cells[0] == 0
+    assert not counts[~empty].any()
+    assert stats.chisquare(counts[empty]).pvalue > 0.001
+
+
+@pytest.mark.parametrize(("action", "reached"), [(4, True), (0, False)])
+def test_only_the_goal_is_a_true_end_on_the_last_step(action, reached):
+    env = Minecraft(task="get-wood", size=6, max_steps=1)
+    (state,), params = resets(env, 1)[1], env.default_params
+    cells = np.where(np.arange(36) == state.position - 6, env.rules.kinds.index("wood"), state.cells).astype(np.int8)
+    _, state, _, terminated, _ = jax.jit(env.step_env)(seed_key(0), state.replace(cells=cells), action, params)
+    assert terminated == reached
+    assert env.is_truncated(state, params)
 
 
 def test_a_slip_replaces_the_action_with_a_random_one():

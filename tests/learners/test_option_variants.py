@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import CORRIDOR, FRAMEWORKS, slow, small, spaces_of, stored_agents, update_once
+from jax.flatten_util import ravel_pytree
 from scipy import stats
 from scipy.special import expit, softmax
 
@@ -13,7 +14,9 @@ from hrl_jax import hierarchy
 from hrl_jax.core.describe import describe
 from hrl_jax.core.random import seed_key
 from hrl_jax.learners import Context, Transition
+from hrl_jax.learners.on_policy import Sample
 from hrl_jax.learners.option_levels import junction
+from hrl_jax.learners.proximal_option_critic import Seen
 from hrl_jax.sweeps.grid import Grid
 
 SWITCHES = ["deliberation_cost", "ending_rate", "interest_rate", "eigen_weight", "sharing", "interrupt_rate"]
@@ -210,6 +213,22 @@ def test_proximal_option_critic_with_one_option_is_ppo(env):
     jax.tree.map(
         lambda a, b: np.testing.assert_allclose(a, b, atol=2e-5), {name: after[name] for name in expected}, expected
     )
+
+
+def test_proximal_terminations_follow_finite_differences_of_the_value_on_arrival():
+    learner, spaces = small("proximal-option-critic"), spaces_of("gymnax:CartPole-v1")
+    params, rng = jax.jit(learner.init, static_argnums=1)(seed_key(0), spaces).options.params, np.random.default_rng(0)
+    features, (stay, leave), previous = np.float32(rng.normal(size=(6, 4))), rng.normal(size=(2, 6)), np.arange(6) % 2
+    seen = Seen(features, 1 - previous, previous, np.float32(leave - stay))
+    sample = Sample(seen, previous, *np.zeros((3, 6), np.float32), np.ones(6, bool))
+    gradient, unravel = ravel_pytree(jax.jit(jax.grad(learner.loss), static_argnums=2)(params, sample, spaces)["stop"])
+
+    def arrival(weights):
+        beta = np.float64(learner.beta({"stop": unravel(weights)}, features, previous))
+        return np.mean(beta * leave + (1 - beta) * stay)
+
+    weights, step = ravel_pytree(params["stop"])[0], np.float32(0.003 * rng.normal(size=len(gradient)))
+    assert -gradient @ step == pytest.approx((arrival(weights + step) - arrival(weights - step)) / 2, rel=0.01)
 
 
 @pytest.mark.parametrize("name", [slow("deep-option-critic"), "proximal-option-critic"])
