@@ -117,7 +117,7 @@ def feudal(arguments: Any) -> None:
     """Whether FeUdal's goals predict its changes of state, on deterministic Fourrooms."""
     out, stretch, rows = arguments.runs / "feudal", 50_000, {}
     runs = hrl.sweep(
-        "feudal", "fourrooms-deterministic", seeds=2 * arguments.seeds, frames=4 * stretch, evals=0, out=out
+        "feudal", "fourrooms-deterministic", seeds=5 * arguments.seeds, frames=4 * stretch, evals=0, out=out
     )
     spent = runs.episodes["steps"].cumsum("episode")
     for start, stop in [(0, stretch // 5), *((n * stretch, (n + 1) * stretch) for n in range(1, 4))]:

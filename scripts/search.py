@@ -36,6 +36,7 @@ SPACES: dict[str, dict[str, list[Any]]] = {
     "proximal-option-critic": ON_POLICY | {"deliberation_cost": [0, 0.01, 0.03], "root_entropy_weight": [0.03, 0.3]},
     "deep-option-critic": OFF_POLICY
     | {"deliberation_cost": [0.0, 0.003], "policy_rate": [3e-4, 1e-3], "entropy_weight": [3e-4, 1e-3, 3e-3]},
+    "skill-chaining": OFF_POLICY | {"gestation": [1, 3], "trail": [10, 40]},
 }
 CHANGES: dict[str, dict[str, Any]] = {
     "ppo": {"unroll": 32, "epochs": 8, "entropy_weight": 0.1, "learning_rate": 2e-3, "discount": 0.97, "clip": 0.4},
@@ -62,6 +63,14 @@ CHANGES: dict[str, dict[str, Any]] = {
         "discount": 0.97,
         "framework": "psif-1s",
         "num_options": 2,
+    },
+    "skill-chaining": {
+        "gradient_steps": 2,
+        "target_period": 125,
+        "epsilon": 0.3,
+        "framework": "psif-1s",
+        "num_options": 2,
+        "exploration_fraction": 0.02,
     },
 }
 TUNING_SEEDS, DRAWS = range(5000, 5003), 8
@@ -144,7 +153,7 @@ def main() -> None:
         chosen, frames = CHOSEN[name]
         return attempt(name, settings or chosen, task, range(arguments.seeds), frames, arguments.runs), frames
 
-    rows, best = {}, CHOSEN[HIERARCHY][0]
+    rows, best = dict[tuple[str, str], dict[str, str]](), CHOSEN[HIERARCHY][0]
     if arguments.part == "report":
         for task in ("get-gem", "get-gold"):
             rows |= {(task, name): row(*fresh(name, task), fresh(FLAT, task)[0]) for name in arguments.learners}

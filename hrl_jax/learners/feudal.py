@@ -73,7 +73,7 @@ class FeUdal(Learner):
     discount: float = setting(0.99, low=0, high=1)  # the worker's
     manager_discount: float = setting(0.99, low=0, high=1)
     gae_lambda: float = setting(0.9, low=0, high=1)
-    intrinsic_weight: float = setting(0.005, low=0)  # α
+    intrinsic_weight: float = setting(0.03, low=0)  # α
     goal_epsilon: float = setting(0.01, low=0, high=1)  # the share of random goals, in training
     learning_rate: float = setting(2e-3, low=0)
     value_weight: float = setting(0.5, low=0)
@@ -194,6 +194,7 @@ class FeUdal(Learner):
             return estimate, (fixed + estimate - values) ** 2
 
         manager, manager_error = advantage(0, 0, self.manager_discount)
+        intrinsic -= masked_mean(intrinsic, batch.valid)  # or following goals would pay for not finishing
         worker, worker_error = advantage(1, self.intrinsic_weight * intrinsic, self.discount)
         change, known = self.changes(lax.stop_gradient(percepts.place), arrivals.place, batch)
         policy = Categorical(logits)

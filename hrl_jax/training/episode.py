@@ -51,8 +51,8 @@ class Player:
 
     def _start(self, key: jax.Array, params: Any, like: Episode) -> tuple[Any, Any]:
         """A reset, with the types that a step gives, so that loops compile once."""
-        fresh = self.spaces.env.reset_env(key, params)
-        return jax.tree.map(lambda leaf, old: jnp.asarray(leaf, old.dtype), fresh, (like.observation, like.env_state))
+        fresh, stepped = self.spaces.env.reset_env(key, params), (like.observation, like.env_state)
+        return jax.tree.map(lambda leaf, old: jnp.asarray(leaf, jnp.result_type(old)), fresh, stepped)
 
     def _first(self, start: tuple[Any, Any], totals: dict[str, Any]) -> Episode:
         observation, env_state = start

@@ -183,6 +183,12 @@ def test_brax_environments_run_without_their_wrappers():
         hrl.envs.make("brax:hoper")
 
 
+@pytest.mark.slow
+def test_a_brax_state_may_hold_python_numbers():
+    episodes = hrl.sweep("random", "brax:inverted_pendulum", seeds=1, episodes=3, evals=0).episodes
+    np.testing.assert_array_equal(episodes["return"], episodes["steps"])
+
+
 def test_no_simulator_is_imported_until_one_is_used():
     code = """
 import sys, hrl_jax as hrl, hrl_jax.cli
