@@ -86,6 +86,11 @@ CHOSEN: dict[str, tuple[dict[str, Any], int]] = {
         | {"root_entropy_weight": 0.3, "unroll": 32, "framework": "psif-1s"},
         200_000,
     ),
+    "skill-chaining": (
+        {"learning_rate": 1e-3, "discount": 0.98, "target_period": 250, "exploration_fraction": 0.15, "epsilon": 0.3}
+        | {"gestation": 3, "trail": 10, "gradient_steps": 2, "num_options": 2},
+        200_000,
+    ),
     "ppo": ({}, 300_000),
     "deep-option-critic": ({"entropy_weight": 0.01, "unroll": 1}, 300_000),
 }

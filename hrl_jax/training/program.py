@@ -166,14 +166,19 @@ class Program:
         donated = (0,) if function is advance else ()
         return jax.jit(mapped, in_shardings=self.sharding, out_shardings=self.sharding, donate_argnums=donated)
 
+    def _compile(self, function: Callable[..., Any]) -> Any:
+        with _TRACING:
+            lowered = self.jitted(function).lower(*self.arguments(function))
+        return lowered.compile(compiler_options(lowered) if self.kind.on_cpu else None)
+
     def compiled(self, function: Callable[..., Any]) -> Any:
-        if function is not evaluate and self.kind.evaluation != _NO_EVALUATION:
-            # Training is compiled once, however its agents are evaluated.
-            return program(dataclasses.replace(self.kind, evaluation=_NO_EVALUATION), self.rows).compiled(function)
         if function not in self._compiled:
-            with _TRACING:
-                lowered = self.jitted(function).lower(*self.arguments(function))
-            self._compiled[function] = lowered.compile(compiler_options(lowered) if self.kind.on_cpu else None)
+            # Training is compiled once, however its agents are evaluated.
+            kind = self.kind if function is evaluate else dataclasses.replace(self.kind, evaluation=_NO_EVALUATION)
+            shared = kind != self.kind
+            self._compiled[function] = (
+                program(kind, self.rows).compiled(function) if shared else self._compile(function)
+            )
         return self._compiled[function]
 
     def memory(self, function: Callable[..., Any]) -> int:
@@ -188,5 +193,8 @@ class Program:
         return jax.block_until_ready(self.compiled(function)(*self.put(arguments)))
 
 
-program: Any = functools.lru_cache(maxsize=128)(Program)
-"""The same `Program` for the same kind and size, so that a repeated sweep compiles nothing."""
+program: Any = functools.lru_cache(maxsize=16)(Program)
+"""The same `Program` for the same kind and size, so that a repeated sweep compiles nothing.
+
+Few are kept. On a CPU each holds up to about 3,500 memory maps, and XLA crashes at Linux's limit of 65,530.
+"""

@@ -1,4 +1,6 @@
+import gc
 import re
+import weakref
 
 import jax
 import numpy as np
@@ -57,6 +59,17 @@ def test_one_kernel_gives_what_separate_operations_give(options, side, monkeypat
     monkeypatch.setattr(kernel, "fits_one_kernel", lambda *_: False)
     assert_same_runs(fused, sweep())
     program.program.cache_clear()
+
+
+def test_old_programs_are_let_go():
+    job = Job(hrl.QLearning(), as_world(CORRIDOR))
+    kind = program.Kind.of(job.spaces, Evaluation(("sme",), 1), job.config, jax.local_devices())
+    first = weakref.ref(program.program(kind, 32).compiled(program.begin))
+    assert first() is not None
+    for blocks in range(2, 18):
+        program.program(kind, 32 * blocks)
+    gc.collect()
+    assert first() is None
 
 
 def test_a_frame_copies_no_table():
