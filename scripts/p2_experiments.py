@@ -4,6 +4,7 @@ The full size is P2's protocol. The quick size has a budget of frames, and fewer
 """
 
 import argparse
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -115,16 +116,16 @@ def chain(arguments: Any) -> None:
 
 def feudal(arguments: Any) -> None:
     """Whether FeUdal's goals predict its changes of state, on deterministic Fourrooms."""
-    out, stretch, rows = arguments.runs / "feudal", 50_000, {}
-    runs = hrl.sweep(
-        "feudal", "fourrooms-deterministic", seeds=5 * arguments.seeds, frames=4 * stretch, evals=0, out=out
-    )
-    spent = runs.episodes["steps"].cumsum("episode")
-    for start, stop in [(0, stretch // 5), *((n * stretch, (n + 1) * stretch) for n in range(1, 4))]:
-        part = runs.episodes.where((start < spent) & (spent <= stop)).mean("episode")
+    out, grid, rows = arguments.runs / "feudal", {"intrinsic_weight": [0.01, 0.03]}, {}
+    seeds = 5 * arguments.seeds
+    runs = hrl.sweep("feudal", "fourrooms-deterministic", grid=grid, seeds=seeds, frames=200_000, evals=0, out=out)
+    for weight, (start, stop) in itertools.product(*grid.values(), [(0, 10_000), (150_000, 200_000)]):
+        episodes = runs.episodes.sel(intrinsic_weight=weight)
+        spent = episodes["steps"].cumsum("episode")
+        part = episodes.where((start < spent) & (spent <= stop)).mean("episode")
         cosine = part["goal_cosine"] / part["goals_judged"]
-        rows[f"{start:,} to {stop:,}"] = {"steps": interval(part["steps"], 1), "cosine": interval(cosine, 2)}
-    show(rows, "frames")
+        rows[weight, f"{start:,} to {stop:,}"] = {"steps": interval(part["steps"], 1), "cosine": interval(cosine, 2)}
+    show(rows, "intrinsic weight", "frames")
 
 
 PARTS = {part.__name__.replace("_", "-"): part for part in (table1, figure1, figure2, heat_maps, chain, feudal)}

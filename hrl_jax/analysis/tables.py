@@ -37,7 +37,8 @@ def as_text(table: pd.DataFrame) -> tuple[list[str], list[list[str]], int]:
     rows = [
         [*(cell(str(label)) for label in left), *map(cell, right)] for left, right in zip(labels, values, strict=True)
     ]
-    return [cell(str(name or "")) for name in (*table.index.names, *table.columns)], rows, table.index.nlevels
+    names = ["" if name is None else name for name in table.index.names]
+    return [cell(str(name)) for name in (*names, *table.columns)], rows, table.index.nlevels
 
 
 def _lines(table: pd.DataFrame, escape: Callable[[str], str], separator: str) -> list[str]:

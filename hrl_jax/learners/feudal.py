@@ -73,11 +73,11 @@ class FeUdal(Learner):
     discount: float = setting(0.99, low=0, high=1)  # the worker's
     manager_discount: float = setting(0.99, low=0, high=1)
     gae_lambda: float = setting(0.9, low=0, high=1)
-    intrinsic_weight: float = setting(0.03, low=0)  # α
+    intrinsic_weight: float = setting(0.01, low=0)  # α
     goal_epsilon: float = setting(0.01, low=0, high=1)  # the share of random goals, in training
     learning_rate: float = setting(2e-3, low=0)
     value_weight: float = setting(0.5, low=0)
-    entropy_weight: float = setting(0.003, low=0)
+    entropy_weight: float = setting(0.006, low=0)
     max_grad_norm: float = setting(0.5, low=1e-9)
     num_envs: int = setting(8, low=1, high=MAX_BATCH)
     unroll: int = setting(32, low=1, high=MAX_BATCH)

@@ -241,3 +241,7 @@ def test_alignment_is_the_normalised_mutual_information_of_options_and_rooms():
     table = runs.alignment(episodes=10)
     assert table[["seed", "episodes"]].values.tolist() == [[0, 100], [1, 100], [0, 200], [1, 200]]
     assert table["alignment"].between(0, 0.9, "neither").all()
+
+
+def test_a_column_for_seed_0_has_its_heading():
+    assert hrl.analysis.to_markdown(pd.DataFrame([[5, 6]])).startswith("|  | 0 | 1 |")

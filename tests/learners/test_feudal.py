@@ -68,7 +68,7 @@ def test_only_the_transition_gradient_trains_the_goals():
 
 @pytest.mark.slow
 def test_it_learns_fourrooms_and_its_goals_come_to_predict_its_changes():
-    runs = hrl.sweep("feudal", "fourrooms-deterministic", seeds=8, frames=150_000, evals=1)
+    runs = hrl.sweep(hrl.FeUdal(intrinsic_weight=0.03), "fourrooms-deterministic", seeds=8, frames=150_000, evals=1)
     assert runs.summary("excess_steps")["mean"].item() < 3
     first, later = (runs.episodes.isel(episode=part).sum() for part in (slice(50), slice(1000, None)))
     assert abs(first["goal_cosine"] / first["goals_judged"]) < 0.05 < later["goal_cosine"] / later["goals_judged"]
