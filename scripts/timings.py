@@ -4,6 +4,7 @@ Each case runs from the command line with an empty compilation cache, then again
 """
 
 import argparse
+import itertools
 import json
 import os
 import sys
@@ -39,6 +40,7 @@ CASES: list[tuple[str, str, int, dict[str, Any]]] = [
     ("hac", "point-fourrooms", 1024, DEEP | {"levels": 3, "learning_starts": 0}),
     ("hac", "ant-reacher", 512, WIDE | {"learning_starts": 0}),
 ]
+GROWTH = {"base": (1, 1, 1), "10 × seeds": (10, 1, 1), "10 × frames": (1, 10, 1), "10 × grid": (1, 1, 10)}
 
 
 def start_up(folder: Path) -> pd.DataFrame:
@@ -75,9 +77,31 @@ def matrix(folder: Path, learners: list[str], seeds: list[int]) -> pd.DataFrame:
     return pd.DataFrame(rows).T.rename_axis(["learner", "environment", "seeds"])
 
 
+def growth(folder: Path) -> pd.DataFrame:
+    """Ten times the seeds, the frames and the grid points."""
+    rows = {}
+    for learner, rate, seeds, frames in [("option-critic", "critic_rate", 256, 50_000), ("dqn", "discount", 4, 10_000)]:
+        for label, (more_seeds, longer, points) in GROWTH.items():
+            values = ",".join(f"0.9{point}" for point in range(points))
+            words = f"run {learner} fourrooms --seeds {seeds * more_seeds} --frames {frames * longer} --evals 1"
+            rows[learner, label] = measure(f"{words} --grid {rate}={values} --out grown-{len(rows)}", folder)
+    return pd.DataFrame(rows).T.rename_axis(["learner", "size"])[["train s", "peak GB"]]
+
+
+def against_flat() -> pd.DataFrame:
+    """Two hierarchies, each beside the flat learner with its widths and update ratio."""
+    pairs = [(hrl.SkillChaining(), hrl.DQN()), (hrl.FeUdal(), hrl.A2C(num_envs=8, unroll=32))]
+    rows = {}
+    for pair, env in itertools.product(pairs, ["fourrooms", "build-bed"]):
+        timings = [hrl.sweep(learner, env, seeds=2, frames=100_000, evals=0).timing for learner in pair]
+        ours, flat = (timing.frames / timing.train_s / 1e3 for timing in timings)
+        rows[pair[0].label(), env] = {"k frames/s": ours, "flat": flat, "times slower": flat / ours}
+    return pd.DataFrame(rows).T.round(1).rename_axis(["learner", "environment"])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["start-up", "matrix"])
+    parser.add_argument("part", choices=["start-up", "matrix", "growth", "against-flat"])
     parser.add_argument("learners", nargs="*")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 100])
     arguments = parser.parse_args()
@@ -85,9 +109,13 @@ def main() -> None:
         os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
         os.environ["XDG_CACHE_HOME"] = name
         folder = Path(name)
-        table = (
-            start_up(folder) if arguments.part == "start-up" else matrix(folder, arguments.learners, arguments.seeds)
-        )
+        parts = {
+            "start-up": lambda: start_up(folder),
+            "matrix": lambda: matrix(folder, arguments.learners, arguments.seeds),
+            "growth": lambda: growth(folder),
+            "against-flat": against_flat,
+        }
+        table = parts[arguments.part]()
     print(hrl.analysis.to_markdown(table))
 
 

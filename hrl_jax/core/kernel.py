@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 from jax.experimental.scheduling_groups import xla_metadata_call
-from jax.extend.core import jaxpr_as_fun
+from jax.extend.core import jaxpr_as_fun, subjaxprs
 
 # Operations that need XLA's runtime or its libraries. A kernel cannot call them, and its own dot is slow.
 _NEEDS_RUNTIME = re.compile(
@@ -28,7 +28,15 @@ def compiler_options(lowered: Any) -> dict[str, Any]:
     return options
 
 
+def _multiplies_matrices(jaxpr: Any) -> bool:
+    return any(eqn.primitive is jax.lax.dot_general_p for eqn in jaxpr.eqns) or any(
+        map(_multiplies_matrices, subjaxprs(jaxpr))
+    )
+
+
 def fits_one_kernel(traced: Any) -> bool:
+    if _multiplies_matrices(traced.jaxpr.jaxpr):  # which settles it for any network, without lowering twice
+        return False
     return not _NEEDS_RUNTIME.search(traced.lower(lowering_platforms=("cpu",)).as_text())
 
 

@@ -58,8 +58,7 @@ class Brax(Settings, environment.Environment):
         return inner.obs, BraxState(jnp.int32(0), inner)
 
     def step_env(self, key: jax.Array, state: Any, action: Any, params: Any) -> tuple[Any, ...]:
-        # Brax writes into the dictionaries of the state that it is given.
-        inner = self.inner.step(jax.tree.map(lambda leaf: leaf, state.inner), action)
+        inner = self.inner.step(state.inner, action)
         return inner.obs, BraxState(state.time + 1, inner), inner.reward, inner.done > 0, {}
 
     def is_terminated(self, state: BraxState, params: Any) -> jax.Array:

@@ -101,7 +101,10 @@ def brax_env(task: str, backend: str | None) -> Any:
     from brax import envs
 
     with building():
-        return envs.get_environment(task, **{"backend": backend} if backend else {})
+        env: Any = envs.get_environment(task, **{"backend": backend} if backend else {})
+    # Traced once and not at every use. Jit also copies the dictionaries of a state, which Brax writes into.
+    env.reset, env.step = jax.jit(env.reset), jax.jit(env.step)
+    return env
 
 
 def brax_tasks() -> list[str]:

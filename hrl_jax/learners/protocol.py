@@ -92,6 +92,7 @@ class Learner(Settings):
     why_no_framework: ClassVar[str] = " has none"  # follows the label, in the refusal of a depth of 1
     # Whether `update` itself changes nothing when no frame is valid. If not, the runner copies the state.
     ignores_invalid: ClassVar[bool] = False
+    cpu_lanes: ClassVar[int] = 32  # seeds that a core steps together, unless each has a batch of its own
 
     def __init_subclass__(cls, abstract: bool = False, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

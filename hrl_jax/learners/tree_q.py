@@ -71,6 +71,7 @@ class TreeQ(Learner):
 
     has_values: ClassVar[bool] = True
     ignores_invalid: ClassVar[bool] = True
+    cpu_lanes: ClassVar[int] = 8  # a frame updates a whole row, so more gain nothing
 
     # A `TaskTree`, or the distances of `exact.subgoal_tree`; `exact.default_tree` if left out.
     tree: TaskTree | tuple[int, ...] | None = setting(None, convert=_as_tree)

@@ -20,7 +20,6 @@ from hrl_jax.training.evaluation import Deployed, Evaluation, Scores, expected_s
 from hrl_jax.training.lanes import run_in_lanes
 from hrl_jax.training.loop import Config, Count, Run
 
-_CPU_LANES = 32
 _LANE_BYTES = 2**27  # the most that all lanes may hold, for runs too large to have the full number
 _FRAMES_PER_CHECK = 16  # between looks at which lanes are done
 # Threads compile side by side but trace in turn: tracing in several at once has crashed JAX 0.11.
@@ -74,7 +73,7 @@ class Kind:
         """How many runs a CPU steps together. It never depends on the sweep, and so neither does rounding."""
         if self.config.learner.batched:
             return 1
-        return min(_CPU_LANES, 2 ** max((_LANE_BYTES // nbytes(self.run)).bit_length() - 1, 0))
+        return min(self.config.learner.cpu_lanes, 2 ** max((_LANE_BYTES // nbytes(self.run)).bit_length() - 1, 0))
 
     @property
     def granule(self) -> int:
