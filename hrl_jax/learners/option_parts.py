@@ -100,6 +100,7 @@ class Eigenoptions(Variant):
         joined = np.zeros((states, states))
         np.put_along_axis(joined, successor, 1, axis=1)
         smoothest = np.linalg.eigh(csgraph.laplacian(np.maximum(joined, joined.T)))[1][:, 1:least]
+        smoothest *= np.where(smoothest[0] < 0, -1, 1)  # or the machine's LAPACK would choose the signs
         signed = np.stack([smoothest, -smoothest], -1).reshape(states, -1)[:, :options]
         return self.inner.extend(tables, spaces)._replace(eigenvector=jnp.float32(signed))
 
