@@ -74,7 +74,7 @@ def mjx_step(build: Callable[[], Any]) -> Step:
 
 
 @functools.cache
-def spring_ant_step() -> Step:
+def spring_ant_step(seconds: float) -> Step:
     from brax.io import mjcf
     from brax.spring import pipeline
 
@@ -87,7 +87,7 @@ def spring_ant_step() -> Step:
     def step(body: Any, torques: jax.Array) -> Any:
         state = lax.fori_loop(
             0,
-            round(ANT_STEP / _SPRING_STEP),
+            round(seconds / _SPRING_STEP),
             lambda _, state: pipeline.step(system, state, _SPRING_GEAR * torques),
             pipeline.init(system, body.position, body.velocity),
         )

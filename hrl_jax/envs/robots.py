@@ -66,14 +66,17 @@ class Ant(ArenaEnv):
     def move(self, key: jax.Array, state: GoalState, action: jax.Array, params: Any) -> Body:
         from hrl_jax.envs import physics
 
-        step = physics.mjx_step(physics.ant_model) if self.physics == "mjx" else physics.spring_ant_step()
+        if self.physics == "mjx":
+            step, steps = physics.mjx_step(physics.ant_model), _ANT_STEPS
+        else:  # in one go: making its state again from the joints every few steps spins the ant up
+            step, steps = physics.spring_ant_step(_ANT_STEPS * physics.ANT_STEP), 1
 
         def confined_step(_: Any, body: Body) -> Body:
             body = step(body, self.gear * action)
             position, velocity = self.arena.confine(body.position[:2], body.velocity[:2])
             return body._replace(position=with_xy(body.position, position), velocity=with_xy(body.velocity, velocity))
 
-        body = lax.fori_loop(0, _ANT_STEPS, confined_step, state.body)
+        body = lax.fori_loop(0, steps, confined_step, state.body)
         return body._replace(position=self.teleported(key, state, body.position, params))
 
     def vector(self, body: Body) -> jax.Array:

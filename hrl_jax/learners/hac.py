@@ -203,6 +203,8 @@ class HAC(Learner):
 
     def _correction_step(self, level: Level, base: Pair, pair: Pair, batch: Batch) -> tuple[Pair, jax.Array]:
         """The critic learns the frames that one frame gains, by the base critic's estimate, and those that follow."""
+        # That estimate's errors grow with the length of a command, and with three levels would swamp the cost.
+        price = self.correction_cost * max(level.frames / level.attempts, 1) ** 2
 
         def corrected(correction: jax.Array, view: jax.Array) -> jax.Array:
             return jnp.tanh(level.preference(base.actor.params, view) + correction)
@@ -210,7 +212,7 @@ class HAC(Learner):
         def cost(actor: Any, critic: Any) -> jax.Array:
             correction = level.preference(actor, batch.view)
             gain = level.score(critic, batch.view, corrected(correction, batch.view))
-            return self.correction_cost * (correction**2).sum(-1) - gain
+            return price * (correction**2).sum(-1) - gain
 
         here, there = (level.frames * self._value(level, base, view) for view in (batch.view, batch.next_view))
         following = corrected(level.preference(pair.actor.params, batch.next_view), batch.next_view)

@@ -1,10 +1,12 @@
 """The compiled functions that begin, advance and evaluate a block of runs on the local devices."""
 
+import contextlib
 import dataclasses
 import functools
+import gc
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -22,9 +24,21 @@ from hrl_jax.training.loop import Config, Count, Run
 
 _LANE_BYTES = 2**27  # the most that all lanes may hold, for runs too large to have the full number
 _FRAMES_PER_CHECK = 16  # between looks at which lanes are done
-# Threads compile side by side but trace in turn: tracing in several at once has crashed JAX 0.11.
 _TRACING = threading.Lock()
 _NO_EVALUATION = Evaluation((), None)
+
+
+@contextlib.contextmanager
+def _tracing() -> Iterator[None]:
+    """Threads compile side by side but trace in turn. Collecting garbage meanwhile is slow, and has crashed JAX."""
+    with _TRACING:
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if collecting:
+                gc.enable()
 
 
 def nbytes(tree: Any) -> int:
@@ -166,7 +180,7 @@ class Program:
         return jax.jit(mapped, in_shardings=self.sharding, out_shardings=self.sharding, donate_argnums=donated)
 
     def _compile(self, function: Callable[..., Any]) -> Any:
-        with _TRACING:
+        with _tracing():
             lowered = self.jitted(function).lower(*self.arguments(function))
         return lowered.compile(compiler_options(lowered) if self.kind.on_cpu else None)
 

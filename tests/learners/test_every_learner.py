@@ -57,8 +57,10 @@ def test_a_time_limit_is_not_learned_as_an_end(name):
     learner = small(name, discount=0.9, **{} if name in TABULAR else {"learning_rate": 0.002})
     if name == "tree-q":
         learner = learner.replace(tree=hrl.exact.option_tree(ONE_STATE, [0.5]))
-    if name == "feudal":
-        learner = learner.replace(manager_discount=0.9)
+    # An on-policy root may stop choosing an option, whose value then stays as it is.
+    learner = learner.replace(
+        **{"feudal": {"manager_discount": 0.9}, "proximal-option-critic": {"num_options": 1}}.get(name, {})
+    )
     # Ends at step 1; ends on the last step allowed; is cut at step 5.
     grid = {"env.end": [1, 1000], "env.max_steps_in_episode": [1, 5]}
     runs = hrl.sweep(learner, Counter(1), grid=grid, seeds=1, frames=60_000, evals=0, records=False)

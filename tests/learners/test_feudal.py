@@ -57,10 +57,10 @@ def test_only_the_transition_gradient_trains_the_goals():
 
     params = state.network.params
     params["biases"]["place"] += 1  # of four rectified units, none might be active
-    assert np.abs(gradient(LEARNER, params, batch())["manager"]).max() > 1e-5
+    assert np.abs(gradient(LEARNER, params, batch())["to_manager"]).max() > 1e-5
     # Without rewards or values the manager has no advantage, and the worker still has its intrinsic reward.
     unpaid = gradient(LEARNER, params | {"values": 0 * params["values"]}, batch()._replace(reward=0 * batch().reward))
-    assert not unpaid["manager"].any()
+    assert not unpaid["to_manager"].any()
     assert unpaid["embed"].any()
     still = batch()._replace(observation=0 * batch().observation, next_observation=0 * batch().observation)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient(LEARNER, params, still)))

@@ -145,10 +145,10 @@ def test_the_default_attempts_are_levys_and_a_replay_is_small(name, attempts):
     assert nbytes(jax.eval_shape(lambda: hrl.HAC(levels=3).init(seed_key(0), spaces))) < 100e6
 
 
-@pytest.mark.parametrize("levels", [slow(1), 2, slow(3)])
+@pytest.mark.parametrize("levels", [2, slow(3)])
 def test_a_point_mass_is_learned_under_every_framework(levels, tmp_path):
     learner = hrl.HAC(levels=levels, hidden=(32, 32), batch_size=64, learning_starts=2000)
-    options = {"grid": {"framework": FRAMEWORKS}, "settings": {"framework.stage_episodes": 150}} if levels > 1 else {}
+    options = {"grid": {"framework": FRAMEWORKS}, "settings": {"framework.stage_episodes": 150}}
     runs = hrl.sweep(
         learner, "point-reacher", seeds=1, frames=60_000, evals=2, eval_episodes=32, snapshots=True, **options
     )
@@ -161,6 +161,25 @@ def test_a_point_mass_is_learned_under_every_framework(levels, tmp_path):
         frozen = (runs.agent(framework="psif-2s", eval=number).state.levels for number in (0, 1))
         jax.tree.map(np.testing.assert_array_equal, *frozen)
         assert hrl.analysis.animate(runs.agent(framework="esif"), tmp_path / "a.gif", frames=3).stat().st_size > 1000
+
+
+class Slider(hrl.envs.GoalEnv):
+    states = actions = hrl.envs.box([-1], 1)
+    goals = hrl.envs.GoalSpace(lambda state: state, -1, 1, 0.05)
+
+    max_steps: int = 12
+
+    def begin(self, key, params):
+        return tuple(jax.random.uniform(key, (2, 1), minval=-1, maxval=1))
+
+    def move(self, key, state, action, params):
+        return (state.body + 0.3 * action).clip(-1, 1)
+
+
+@pytest.mark.slow
+def test_one_level_learns_a_short_task():
+    learner = hrl.HAC(levels=1, hidden=(32, 32), batch_size=64, learning_starts=2000)
+    assert hrl.sweep(learner, Slider(), seeds=1, frames=40_000, evals=1).scores("success").values.item() > 0.9
 
 
 def test_an_environment_without_goals_is_refused(no_compiling):

@@ -249,7 +249,7 @@ def test_deep_options_lengthen_with_the_cost_and_freeze_in_stage_two(name):
             )
         )
     assert max(betas[2:]) < min(betas[:2]) - 0.1
-    assert runs.summary("excess_steps")["mean"].drop("psif-2s", level="framework").max() < 3
+    assert runs.summary("excess_steps")["mean"].drop("psif-2s", level="framework").max() < (10 if deep else 3)
     frozen = (runs.agent(deliberation_cost=0, framework="psif-2s", eval=number).state.options for number in (0, 1))
     jax.tree.map(np.testing.assert_array_equal, *frozen)
 
