@@ -119,7 +119,7 @@ def feudal(arguments: Any) -> None:
     out, grid, rows = arguments.runs / "feudal", {"intrinsic_weight": [0.01, 0.03]}, {}
     seeds = 5 * arguments.seeds
     runs = hrl.sweep("feudal", "fourrooms-deterministic", grid=grid, seeds=seeds, frames=200_000, evals=0, out=out)
-    for weight, (start, stop) in itertools.product(*grid.values(), [(0, 10_000), (150_000, 200_000)]):
+    for weight, (start, stop) in itertools.product(grid["intrinsic_weight"], [(0, 10_000), (150_000, 200_000)]):
         episodes = runs.episodes.sel(intrinsic_weight=weight)
         spent = episodes["steps"].cumsum("episode")
         part = episodes.where((start < spent) & (spent <= stop)).mean("episode")

@@ -79,7 +79,7 @@ def matrix(folder: Path, learners: list[str], seeds: list[int]) -> pd.DataFrame:
 
 def growth(folder: Path) -> pd.DataFrame:
     """Ten times the seeds, the frames and the grid points."""
-    rows = {}
+    rows: dict[tuple[str, str], dict[str, float]] = {}
     for learner, rate, seeds, frames in [("option-critic", "critic_rate", 256, 50_000), ("dqn", "discount", 4, 10_000)]:
         for label, (more_seeds, longer, points) in GROWTH.items():
             values = ",".join(f"0.9{point}" for point in range(points))
