@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Some tests start many interpreters, and without bytecode each would compile every import again.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 2 --dist worksteal
 
-.PHONY: demo test test-all lint setup
+.PHONY: demo test test-all lint benchmark setup
 
 demo: setup
 	$(BIN)/hrl-jax demo
@@ -18,6 +18,13 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# On the default device. The sizes suit a GPU.
+benchmark: setup
+	$(BIN)/python scripts/benchmark.py
+	$(BIN)/python scripts/benchmark_ant.py --width 1024
+	$(BIN)/python scripts/timings.py matrix --seeds 1 100 1024
+	$(BIN)/hrl-jax run hac ant-reacher --seeds 64 --frames 1e6
 
 setup: .venv/installed
 

@@ -67,6 +67,7 @@ def test_only_the_termination_of_the_next_state_moves_and_by_its_gradient():
     np.testing.assert_allclose(change, [[0, 0], [0.25 * slope, 0]], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_learning_agrees_with_an_independent_implementation():
     """The reference is scalar C with another generator: means of 2,000 seeds, with errors up to 0.23."""
     reference = [  # training in the last 100 episodes, deployed under SME, deployed under ME

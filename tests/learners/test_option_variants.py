@@ -231,7 +231,8 @@ def test_proximal_terminations_follow_finite_differences_of_the_value_on_arrival
     assert -gradient @ step == pytest.approx((arrival(weights + step) - arrival(weights - step)) / 2, rel=0.01)
 
 
-@pytest.mark.parametrize("name", [slow("deep-option-critic"), "proximal-option-critic"])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["deep-option-critic", "proximal-option-critic"])
 def test_deep_options_lengthen_with_the_cost_and_freeze_in_stage_two(name):
     grid = {"deliberation_cost": [0, 0.1], "framework": ["baseline", "psif-2s", "psif-1s"]}
     learner = small(name, learning_rate=3e-3, unroll=16, num_options=2)

@@ -17,6 +17,7 @@ def test_each_framework_reaches_its_exact_return_on_gridworld(seeds):
     assert np.isclose(under_sme, -14, atol=1e-3).mean() >= 0.95
 
 
+@pytest.mark.slow
 def test_every_level_of_a_three_level_tree_converges_to_the_exact_values():
     env = hrl.envs.Grid(grid="S..\n.#.\n..G", slip=0.1, step_reward=-1, goal_reward=0)
     tree, modes = exact.subgoal_tree(env, (3, 2), walk=False), {"baseline": "sme", "psif-1s": "me", "psif-2s": "me"}

@@ -69,7 +69,8 @@ def test_a_signal_saves_and_exits_cleanly(number, status, tmp_path):
     assert hrl.load(tmp_path).timing.frames > 0
 
 
-@pytest.mark.parametrize("deep", [False, slow(True)])
+@pytest.mark.slow
+@pytest.mark.parametrize("deep", [False, True])
 def test_two_devices_give_the_same_bits(deep, unbroken, tmp_path):
     code = SWEEP + "assert sweep(block_size=128).manifest.setups[0]['device'].startswith('2 ')" + DEEP * deep
     finish(python(code, tmp_path / "tabular", tmp_path / "deep", JAX_NUM_CPU_DEVICES="2"))
