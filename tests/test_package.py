@@ -1,5 +1,6 @@
 import ast
 
+import pytest
 from helpers import ROOT, finish, python
 
 import hrl_jax as hrl
@@ -33,6 +34,7 @@ def test_subpackages_are_attributes():
     assert not hasattr(hrl, "nothing")
 
 
+@pytest.mark.slow
 def test_a_sweep_keeps_its_programs_in_a_private_folder_and_restores_jaxs_settings(tmp_path):
     code = """
 import os, sys

@@ -173,6 +173,7 @@ def test_a_slip_replaces_the_action_with_a_random_one():
     np.testing.assert_allclose(jnp.bincount(facings) / 20_000, [0.2, 0.6, 0.1, 0.1], atol=0.015)
 
 
+@pytest.mark.slow
 def test_a_task_of_ones_own_trains_and_is_watched_from_its_folder(tmp_path):
     (tmp_path / "sword.toml").write_bytes(("\ufeff" + TASK.upper() + "size = 6").replace("\n", "\r\n").encode())
     env = hrl.envs.make(tmp_path / "sword.toml")

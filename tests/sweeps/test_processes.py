@@ -91,6 +91,7 @@ def distributed(folder):
     return [python(joining + SWEEP + work, folder, rank) for rank in range(2)]
 
 
+@pytest.mark.slow
 def test_two_processes_share_the_work_and_give_the_same_bits(unbroken, tmp_path):
     outputs = [finish(process).split() for process in distributed(tmp_path)]
     assert all("192" in output for output in outputs)
