@@ -1,6 +1,6 @@
 """Where the time goes, for each learner on the kinds of environment that it takes, at sizes nothing was tuned to.
 
-Each case runs from the command line with an empty compilation cache, then again from Python with that cache.
+Each case runs from the command line, then again from Python. They share a compilation cache that starts empty.
 """
 
 import argparse

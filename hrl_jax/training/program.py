@@ -186,12 +186,11 @@ class Program:
 
     def compiled(self, function: Callable[..., Any]) -> Any:
         if function not in self._compiled:
-            # Training is compiled once, however its agents are evaluated.
-            kind = self.kind if function is evaluate else dataclasses.replace(self.kind, evaluation=_NO_EVALUATION)
-            shared = kind != self.kind
-            self._compiled[function] = (
-                program(kind, self.rows).compiled(function) if shared else self._compile(function)
-            )
+            if function is evaluate or self.kind.evaluation == _NO_EVALUATION:
+                self._compiled[function] = self._compile(function)
+            else:  # Training is compiled once, however its agents are evaluated.
+                training = program(dataclasses.replace(self.kind, evaluation=_NO_EVALUATION), self.rows)
+                self._compiled[function] = training.compiled(function)
         return self._compiled[function]
 
     def memory(self, function: Callable[..., Any]) -> int:
