@@ -56,11 +56,23 @@ def _items(text: str) -> list[str]:
 
 
 def _seeds(text: str) -> Any:
-    if re.fullmatch(r"\d{1,3}(,0\d\d)+", text):
-        raise InputError(f"--seeds {text} could be a list; write the count as {text.replace(',', '')}")
+    text = text.strip()
+    if re.fullmatch(r"\d{1,3}(,\d{3}){1,2}", text):
+        raise InputError(
+            f"--seeds {text} could be a count or a list; "
+            f"write the count as {text.replace(',', '')}, or end the list with a comma"
+        )
     if span := re.fullmatch(r"(\d+):(\d+)", text):
         return range(*map(int, span.groups()))
     return _items(text) if "," in text else text
+
+
+def _grid(texts: Pairs) -> dict[str, list[str]]:
+    grid = {key: _items(text) for key, text in _pairs(texts, "--grid").items()}
+    for key, items in grid.items():
+        if any(re.fullmatch(r"0\d\d", item) for item in items[1:]):
+            raise InputError(f"--grid {key} splits its values at every comma; write a thousand as 1000")
+    return grid
 
 
 def _writable(path: Path) -> Path:
@@ -163,7 +175,7 @@ def run(
     arguments |= {name: read(given[name]) for name, read in (("seeds", _seeds), ("modes", _items)) if name in given}
     arguments |= {"framework": fixed.pop("framework")} if "framework" in fixed else {}
     arguments["settings"] = arguments.get("settings", {}) | fixed
-    arguments["grid"] = arguments.get("grid", {}) | {key: _items(text) for key, text in _pairs(grid, "--grid").items()}
+    arguments["grid"] = arguments.get("grid", {}) | _grid(grid)
     plot = plot and _picture_path(plot)
     arguments.setdefault("progress", True)
     runs = hrl.sweep(**arguments)
@@ -264,7 +276,7 @@ def summary(
     from hrl_jax.analysis.tables import FORMATS
 
     write, runs = FORMATS[match_name(style, FORMATS, "format")], hrl.load(folder)
-    print(write(runs.summary(metric or runs.main_metric, mode=mode)).rstrip("\n"))
+    print(write(runs.summary(metric, mode=mode)).rstrip("\n"))
 
 
 @app.command()

@@ -23,6 +23,7 @@ UNSTATED: dict[str, list[Any]] = {
     "env.max_steps": [200, 1000],
 }
 LENGTHS = [1000, 2000]
+STAGE = {"framework.stage_episodes": 500}  # P1's, at either length
 DEFAULTS = {
     "epsilon": 0.1,
     "temperature": 0.01,
@@ -86,6 +87,7 @@ class Study:
             "option-critic",
             "fourrooms",
             grid=self.methods | UNSTATED,
+            settings=STAGE,
             seeds=self.screening,
             episodes=LENGTHS[-1],
             evals=len(LENGTHS),
@@ -102,7 +104,7 @@ class Study:
                 "option-critic",
                 "fourrooms",
                 grid=self.methods,
-                settings=fields,
+                settings=fields | STAGE,
                 seeds=self.reporting,
                 episodes=setting["episodes"],
                 evals=1,

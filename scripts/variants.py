@@ -58,10 +58,8 @@ def tabular(seeds: int) -> pd.DataFrame:
 
 
 def brax(seeds: int) -> pd.DataFrame:
-    learners, settings = ["random", "ppo", "proximal-option-critic"], {"entropy_weight": 0}
-    runs = hrl.sweep(
-        learners, "brax:inverted_pendulum", settings=settings, seeds=seeds, frames=150_000, evals=1, eval_episodes=16
-    )
+    learners = ["random", "ppo", "proximal-option-critic"]
+    runs = hrl.sweep(learners, "brax:inverted_pendulum", seeds=seeds, frames=150_000, evals=1, eval_episodes=16)
     return runs.scores("return").T.round()
 
 

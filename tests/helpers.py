@@ -138,7 +138,7 @@ def spaces_of(env):
 
 def update_once(learner, state, env, framework="baseline", episodes=0, **frame):
     """One update from one transition."""
-    stage = hrl.hierarchy.as_framework(framework).schedule(learner.depth).at(episodes)
+    stage = hrl.hierarchy.as_framework(framework).replace(stage_episodes=500).schedule(learner.depth).at(episodes)
     context = Context(spaces_of(env), True, stage.behaviour, stage.targets, stage.frozen)
     frame = {"terminated": False, "truncated": False, "valid": True, "extras": ()} | frame
     batch = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None, None], Transition(**frame))

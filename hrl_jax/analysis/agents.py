@@ -20,11 +20,12 @@ from hrl_jax.training.evaluation import Deployed
 def job_of(results: Results, setting: Setting, learner: Any = None, env: Any = None) -> Job:
     if setting.job in results.jobs and learner is None and env is None:
         return results.jobs[setting.job]
-    return restore_job(results.record(setting)["training"], learner, env)
+    return restore_job(results.record(setting)["training"], results.manifest.code_of(setting.job), learner, env)
 
 
 def state_shapes(job: Job) -> Any:
-    return job.learner.deployed(jax.eval_shape(functools.partial(loop.begin, job.spaces), job.config).state)
+    with job.spaces.tracing():
+        return job.learner.deployed(jax.eval_shape(functools.partial(loop.begin, job.spaces), job.config).state)
 
 
 def stored_states(results: Results, job: str, seeds: np.ndarray, group: str = "agents") -> dict[str, np.ndarray]:

@@ -10,6 +10,7 @@ from pyarrow import csv, parquet
 from hrl_jax.analysis.results import Results
 from hrl_jax.analysis.tables import inert
 from hrl_jax.core.errors import InputError, match_name
+from hrl_jax.core.files import replacing
 
 _ROWS_PER_PIECE = 1_000_000
 
@@ -40,12 +41,8 @@ def export(results: Results, path: str | Path, what: str) -> Path:
     pieces = _pieces(results, what, suffix == ".csv")
     if (first := next(pieces, None)) is None:
         raise InputError(f"this sweep has no {what} to export")
-    draft = path.with_name(f"{path.name}.draft")
-    try:
-        with writers[suffix](str(draft), first.schema) as writer:
-            writer.write_table(first)
-            for piece in pieces:
-                writer.write_table(piece)
-        return draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as draft, writers[suffix](str(draft), first.schema) as writer:
+        writer.write_table(first)
+        for piece in pieces:
+            writer.write_table(piece)
+    return path

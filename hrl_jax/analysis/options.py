@@ -12,11 +12,12 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from hrl_jax.analysis import agents
+from hrl_jax.analysis.episodes import Scores
 from hrl_jax.analysis.figures import colours, finish, panels, plain
 from hrl_jax.analysis.maps import draw_arrows, draw_map, layout_of, panel_size
 from hrl_jax.analysis.plots import row_names
 from hrl_jax.analysis.results import Results
-from hrl_jax.analysis.summaries import counts, table
+from hrl_jax.analysis.summaries import Sample, counts, table
 from hrl_jax.core.errors import InputError
 from hrl_jax.exact import Execution
 from hrl_jax.hierarchy import Mode
@@ -102,12 +103,13 @@ def _played(
     mode = job.learner.check_mode(setting.deployment if mode is None else mode)
     if jax.eval_shape(lambda: job.learner.subtask(job.learner.init_memory(job.spaces))).shape:
         raise InputError(f"{job.learner.label()} has subgoals, and no numbered options to count")
-    chosen = results.seeds[results.finished(setting) & np.isnan(results.diverged_at(setting))][:seeds]
+    chosen = results.seeds[results.sound(setting)][:seeds]
     if len(chosen) == 0:
         return chosen, chosen, chosen
     states, params = agents.deployed(results, setting, job, chosen, number)
     frames = min(int(job.world.params.max_steps_in_episode), 1000)
-    options, regions = _running_options(job.spaces, mode, episodes, frames, job.config.learner, states, params)
+    with job.spaces.tracing():
+        options, regions = _running_options(job.spaces, mode, episodes, frames, job.config.learner, states, params)
     return chosen, np.asarray(options), np.asarray(regions)
 
 
@@ -143,13 +145,16 @@ def normalised_mutual_information(one: np.ndarray, other: np.ndarray) -> float:
 def alignment(results: Results, mode: Any, seeds: int, episodes: int, objects: Any) -> pd.DataFrame:
     protocol, rows = results.protocol, []
     for setting in _hierarchical(results):
-        if not hasattr(env := agents.job_of(results, setting, *objects).world.env, "region"):
+        if not hasattr(env := agents.job_of(results, setting, *objects).spaces.env, "region"):
             raise InputError(f"alignment needs rooms or subgoals, and {env.name} has no region(state)")
         for number in range(0 if protocol.snapshots else protocol.segments - 1, protocol.segments):
             spent = {protocol.unit: getattr(protocol.after(number + 1), protocol.unit)}
             played = _played(results, setting, mode, seeds, episodes, objects, number)
-            for seed, options, regions in zip(*played, strict=True):
-                score = normalised_mutual_information(options[options >= 0], regions[options >= 0])
+            scores = dict.fromkeys(results.seeds[~results.sound(setting)], np.nan) | {
+                seed: normalised_mutual_information(options[options >= 0], regions[options >= 0])
+                for seed, options, regions in zip(*played, strict=True)
+            }
+            for seed, score in sorted(scores.items()):
                 rows.append(setting.labels | {"seed": seed, "eval": number} | spent | {"alignment": score})
     return pd.DataFrame(rows)
 
@@ -167,13 +172,16 @@ def usage(results: Results, mode: Any, seeds: int, episodes: int, objects: Any) 
 
     def row(setting: Setting) -> dict[str, Any]:
         by_seed = pd.DataFrame(map(of_seed, _played(results, setting, mode, seeds, episodes, objects)[1]))
+        sound = Scores.plain(np.where(results.sound(setting), 0, np.nan))
         means = {"duration": np.nan, "switch_rate": np.nan} | by_seed.fillna(0).mean().to_dict()
-        return means | counts(len(by_seed), (results, setting))
+        return means | counts(
+            Sample(results, setting, sound), seeds=len(by_seed), scored=int(results.sound(setting).sum())
+        )
 
     frame = table(row, settings, results.index(settings))
     ranks = sorted(frame.filter(like="usage_").columns)
     return frame.fillna(dict.fromkeys(ranks, 0))[
-        ["duration", "switch_rate", *ranks, *frame.filter(["seeds", "diverged", "pending"])]
+        ["duration", "switch_rate", *ranks, *frame.filter(["seeds", "scored", "diverged", "pending"])]
     ]
 
 

@@ -60,24 +60,23 @@ def _scores(runs: Runs, metric: str, threshold: float | None, first: Runs) -> It
             "The first 100. They are counted in every table.",
             runs.diverged.head(100).set_index("seed"),
         )
-    if len(runs.settings) > _MOST_SETTINGS or not summary["seeds"].any():
+    if len(runs.settings) > _MOST_SETTINGS or not summary["mean"].notna().any():
         return
     # Each of these is refused, with a reason that does not concern the page, if it has no meaning here.
     with contextlib.suppress(InputError):
-        yield _table(
-            "Against the baseline", "Paired by seed. The baseline is the setting that has no row.", runs.compare(metric)
-        )
+        yield _table("Against the baseline", "versus names the baseline of each row.", runs.compare(metric))
     with contextlib.suppress(InputError):
         if runs is not first:
             yield _table(
                 f"Against {first.path.name}", "Matched on the grid keys that both have.", runs.compare(metric, first)
             )
     note = "Seeds that never get there are censored; inf means that under half did. Times are those of evaluations."
-    if threshold is None:
-        sign = Metric.of(runs, metric).sign
-        threshold = float(f"{sign * (sign * summary['mean']).min():.3g}")
-        note += " The threshold is the worst setting's final mean."
-    yield _table(f"Frames to reach {metric} = {threshold:g}", note, runs.frames_to(metric, threshold))
+    with contextlib.suppress(InputError):
+        if threshold is None:
+            sign = Metric.of(runs, metric).sign
+            threshold = float(f"{sign * (sign * summary['mean']).min():.3g}")
+            note += " The threshold is the worst setting's final mean."
+        yield _table(f"Frames to reach {metric} = {threshold:g}", note, runs.frames_to(metric, threshold))
     for other in ("steps", "return", "success"):
         with contextlib.suppress(InputError):
             if other != metric:

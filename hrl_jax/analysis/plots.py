@@ -13,6 +13,7 @@ from scipy import stats
 from hrl_jax.analysis.figures import axis_label, colours, finish, panels, plain
 from hrl_jax.analysis.measures import TRAINING, Metric
 from hrl_jax.analysis.results import NOT_APPLICABLE, Results
+from hrl_jax.analysis.summaries import Sample, counts
 from hrl_jax.core.errors import InputError
 from hrl_jax.hierarchy import FRAMEWORKS
 from hrl_jax.storage.manifest import Setting
@@ -75,9 +76,13 @@ def _scale(ax: Axes, values: list[np.ndarray], metric: str) -> None:
         ax.set_ylim(shown.min() / 1.2, shown.max() * 1.2)
 
 
-def _with_divergence(name: str, results: Results, setting: Setting) -> str:
-    diverged = int((results.diverged_at(setting) >= 0).sum())
-    return plain(name) + f" ({diverged} diverged)" * (diverged > 0)
+def _with_counts(name: str, metric: Metric, setting: Setting) -> str:
+    """A legend's entry, with the runs and episodes that its final value leaves out."""
+    counted = counts(Sample(metric.results, setting, metric.final(setting)))
+    notes = [f"{counted[kind]} {kind}" for kind in ("diverged", "censored", "pending") if counted[kind]]
+    if (share := counted["episode_share"]) is not None and share < 1:
+        notes.append(f"{share:.0%} of episodes at the end")
+    return plain(name) + f" ({', '.join(notes)})" * bool(notes)
 
 
 def _band(values: np.ndarray, band: str) -> tuple[np.ndarray, np.ndarray]:
@@ -109,7 +114,7 @@ def learning_curves(metrics: list[Metric], by: str, band: str, ax: Axes | None) 
                 (first, setting), label = alike[0], " = ".join(label for label, _ in alike)
                 x, values = metric.curve(setting, by)
                 mean, half = _band(values, band)
-                label = _with_divergence(label + f", {metric.mode}" * (len(metrics) > 1), results, setting)
+                label = _with_counts(label + f", {metric.mode}" * (len(metrics) > 1), metric, setting)
                 style: dict[str, Any] = {
                     "linestyle": _DASHES[order % len(_DASHES)],
                     "marker": "o" * (len(x) <= 20),
@@ -145,8 +150,8 @@ def sme_against_me(sme: Metric, me: Metric, ax: Axes | None) -> Figure:
                 "linewidths": 0,
                 "rasterized": True,
             }
-            panel.scatter(sme.final(setting), me.final(setting), color=colour[label], **style)
-            panel.scatter([], [], color=colour[label], label=_with_divergence(label, results, setting))
+            panel.scatter(sme.final(setting).values, me.final(setting).values, color=colour[label], **style)
+            panel.scatter([], [], color=colour[label], label=_with_counts(label, me, setting))
         if sme.name == "steps":
             panel.set(xscale="log", yscale="log")
             for axis in (panel.xaxis, panel.yaxis):
@@ -178,9 +183,11 @@ def _bands(frame: pd.DataFrame, along: str, column: str, ax: Axes, **style: Any)
             x = x.map(plain)
         else:
             part, x = part.iloc[x.argsort()], x.sort_values()
-        diverged = part["diverged"].max() if along == "threshold" else part["diverged"].sum()
-        label = (row_names(part.index.droplevel(along))[0] if others else "all") + f" ({diverged} diverged)" * bool(
-            diverged
+        left_out = part.filter(["diverged", "censored", "pending"]).agg("max" if along == "threshold" else "sum")
+        notes = [f"{count} {kind}" for kind, count in left_out.items() if count]
+        notes += [f"{share:.0%} of episodes or more" for share in part.filter(["episode_share"]).min() if share < 1]
+        label = (row_names(part.index.droplevel(along))[0] if others else "all") + f" ({', '.join(notes)})" * bool(
+            notes
         )
         ax.plot(x, part[column], color=colour, label=plain(label), **style)
         ax.fill_between(x, part["low"], part["high"], color=colour, alpha=0.2, linewidth=0)

@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import itertools
+import math
+import numbers
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +13,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from hrl_jax.analysis.episodes import Episodes
 from hrl_jax.analysis.lazy import lazy_variable
 from hrl_jax.analysis.reader import Reader
 from hrl_jax.core.errors import InputError, match_name
@@ -41,7 +44,10 @@ def _match_label(value: Any, labels: list[Any], key: str) -> Any:
         isinstance(label, int | float) and not isinstance(label, bool) for label in labels
     ):
         return _match_label(as_number(key, value, float), labels, key)
-    if isinstance(value, int | float):
+    if isinstance(value, numbers.Real):
+        close = [label for label in labels if isinstance(label, float) and math.isclose(label, value, rel_tol=1e-6)]
+        if len(close) == 1:  # such as 0.09999999999999999, from np.linspace
+            return close[0]
         raise InputError(f"the grid has no {key} = {value}; it has {', '.join(spellings)}")
     return spellings[match_name(getattr(value, "label", value), spellings, key)]
 
@@ -56,6 +62,7 @@ class Results:
         self.seeds = from_ranges(manifest.seeds) if seeds is None else seeds
         self.protocol, self.grid = manifest.protocol, manifest.grid
         self.reader = Reader(folder, manifest, self.seeds)
+        self._diverged: dict[str, np.ndarray] = {}
 
     @property
     def path(self) -> Path:
@@ -78,24 +85,25 @@ class Results:
         return self.manifest.jobs[setting.job]
 
     @functools.cached_property
-    def settings(self) -> list[Setting]:
-        """The distinct settings, in the grid's order."""
+    def in_grid_order(self) -> list[Setting]:
+        """Every point of the grid, even those that differ only in a key that they ignore."""
         places = [{label: place for place, label in enumerate(labels)} for labels in self.grid.values()]
-        ordered = sorted(
+        return sorted(
             self.manifest.settings, key=lambda s: [p[s.labels[k]] for k, p in zip(self.grid, places, strict=True)]
         )
-        return list({self.key(setting): setting for setting in ordered}.values())
+
+    @functools.cached_property
+    def settings(self) -> list[Setting]:
+        """The distinct settings, in the grid's order."""
+        return list({self.key(setting): setting for setting in self.in_grid_order}.values())
+
+    def index_of(self, keys: list[tuple[Any, ...]]) -> pd.Index:
+        if len(names := list(self.grid) or ["learner"]) > 1:
+            return pd.MultiIndex.from_tuples(keys, names=names)
+        return pd.Index([key for (key,) in keys], name=names[0])
 
     def index(self, settings: list[Setting] | None = None) -> pd.Index:
-        keys, names = (
-            list(map(self.key, self.settings if settings is None else settings)),
-            list(self.grid) or ["learner"],
-        )
-        return (
-            pd.MultiIndex.from_tuples(keys, names=names)
-            if len(names) > 1
-            else pd.Index([k for (k,) in keys], name=names[0])
-        )
+        return self.index_of(list(map(self.key, self.settings if settings is None else settings)))
 
     def labels(self, choice: Any) -> dict[str, list[Any]]:
         """Labels by grid key, from a dictionary of one or several for each, or from a label that one key has."""
@@ -108,9 +116,12 @@ class Results:
             owners = {str(label): key for key, labels in self.grid.items() for label in labels}
             choice = {keys[0] if keys else owners[match_name(choice, owners, "grid value")]: choice}
         return {
-            key: [
-                _match_label(value, self.grid[key], key) for value in (values if isinstance(values, list) else [values])
-            ]
+            key: list(
+                dict.fromkeys(
+                    _match_label(value, self.grid[key], key)
+                    for value in (values if isinstance(values, list) else [values])
+                )
+            )
             for key, values in match_keys(choice, self.grid, "grid key").items()
         }
 
@@ -120,7 +131,7 @@ class Results:
         settings = [s for s in self.manifest.settings if all(s.labels[key] in values for key, values in chosen.items())]
         if not settings:
             raise InputError(f"no setting has {chosen}")
-        seeds = self.seeds if seeds is None else np.atleast_1d(seeds)
+        seeds = self.seeds if seeds is None else pd.unique(np.ravel(seeds))
         for seed in seeds[~np.isin(seeds, self.seeds)][:1]:
             raise InputError(f"there is no seed {seed}; the seeds run from {self.seeds.min()} to {self.seeds.max()}")
         manifest = dataclasses.replace(self.manifest, grid=self.grid | chosen, settings=settings)
@@ -147,13 +158,25 @@ class Results:
         return self.reader.segments(setting.job, self.seeds) == self.protocol.segments
 
     def diverged_at(self, setting: Setting) -> np.ndarray:
-        """The frame at which each seed diverged, or NaN."""
-        frames = self.reader.read("diverged", setting.job, self.seeds, dtype=float)
-        return np.where(frames >= 0, frames, np.nan)
+        """The frame at which each seed diverged, in training or in an evaluation, or NaN."""
+        if (job := setting.job) not in self._diverged:
+            frames = self.reader.read("diverged", job, self.seeds, dtype=float)
+            frames[frames < 0] = np.nan
+            evals, modes = np.arange(self.protocol.evals), np.arange(len(self.record(setting)["modes"]))
+            failed = ~np.isfinite(self.reader.read("eval_return", job, self.seeds, evals, modes)).all(-1)
+            if failed.any():  # or were not reached, which leaves their frames NaN
+                times = np.where(failed, self.read_evals("frames", setting, self.seeds, evals), np.nan)
+                frames = np.fmin(frames, np.fmin.reduce(times, 1))
+            self._diverged[job] = frames
+        return self._diverged[job]
+
+    def sound(self, setting: Setting) -> np.ndarray:
+        """Whether each seed has finished without diverging."""
+        return self.finished(setting) & np.isnan(self.diverged_at(setting))
 
     @functools.cached_property
     def diverged(self) -> pd.DataFrame:
-        """The setting, seed and frame of every run that met a reward or loss that was not finite."""
+        """The setting, seed and frame of every run that met a reward or loss that was not finite, even deployed."""
         rows = []
         for setting in self.settings:
             frames = self.diverged_at(setting)
@@ -175,11 +198,15 @@ class Results:
         solved = any(self.record(setting)["optimal_steps"] is not None for setting in self.settings)
         return _in_order((self.reader.variables("eval_") or list(_FIRST_METRICS)) + ["excess_steps"] * solved)
 
+    def main_metric_of(self, setting: Setting) -> str:
+        env = self.record(setting)["training"]["env"]
+        # Format 1 does not name that of grids and Minecraft.
+        return env.get("main_metric", "steps" if env["class"].startswith("hrl_jax.") else "return")
+
     @property
     def main_metric(self) -> str:
-        """What the environments name, or steps in grids and Minecraft, whose rewards say little, or the return."""
-        envs = (self.record(setting)["training"]["env"] for setting in self.settings)
-        named = {env.get("main_metric", "steps" if env["class"].startswith("hrl_jax.") else "return") for env in envs}
+        """What the environments name, if they agree, and else the return."""
+        named = set(map(self.main_metric_of, self.settings))
         return named.pop() if len(named) == 1 else "return"
 
     @property
@@ -187,12 +214,19 @@ class Results:
         longest = max((header.episodes for header in self.reader.headers.values()), default=0)
         return (self.protocol.episodes or longest) * self.protocol.records
 
+    def training(self, metric: str, setting: Setting, seeds: np.ndarray) -> Episodes:
+        """All the training episodes of some seeds."""
+        every, num_envs = np.arange(max(self.most_episodes, 1)), self.record(setting)["num_envs"]
+        read = {name: self.read_episodes(name, setting, seeds, every).astype(float) for name in {metric, "steps"}}
+        slot = self.reader.read("slot", setting.job, seeds, every) if num_envs > 1 else None
+        frames = self.reader.read("frames", setting.job, seeds, dtype=float)
+        return Episodes(read[metric], read["steps"], slot, num_envs, frames)
+
     def read_episodes(self, metric: str, setting: Setting, seeds: np.ndarray, episodes: np.ndarray) -> np.ndarray:
-        """[seeds, episodes]. The metric "frames" is the sum of steps up to each episode's end."""
-        if metric != "frames":
-            return self.reader.read(f"train_{metric}", setting.job, seeds, episodes)
-        steps = self.reader.read("train_steps", setting.job, seeds, np.arange(episodes.max(initial=-1) + 1))
-        return steps.cumsum(1, dtype=float)[:, episodes]
+        """[seeds, episodes]. The metric "frames" is those that had been played, in all slots, at each one's end."""
+        if metric == "frames":
+            return self.training("steps", setting, seeds).ends("frames")[:, episodes]
+        return self.reader.read(f"train_{metric}", setting.job, seeds, episodes)
 
     def read_evals(
         self, metric: str, setting: Setting, seeds: np.ndarray, evals: np.ndarray, modes: Any = None

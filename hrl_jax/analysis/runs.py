@@ -30,36 +30,38 @@ class Runs(Results):
     """Most methods take these arguments.
 
     Args:
-        metric: "steps", "return", "success", or another variable of `evals`.
+        metric: "steps", "return", "success", or another variable of `evals`; the environment's main one by default.
         mode: the execution mode; each setting's own deployment mode by default. "training" reads the
             training episodes, and is the default for a sweep with no evaluations.
         measure: a seed's score is the "final" value, the "area" under its curve, or its "regret".
         window: how many training episodes are averaged.
-        baseline: other `Runs`, or what `select` takes; by default the first learner or framework.
+        baseline: other `Runs`, or what `select` takes; by default a flat learner, or the plainest framework.
         over: the grid keys whose values are tasks to aggregate over.
         normalise: for each task's label, the scores that count as 0 and 1.
         confidence, resamples: of the bootstrap, which is seeded.
     """
 
     def scores(
-        self, metric: str = "steps", *, measure: str = "final", mode: Any = None, window: int = 100
+        self, metric: str | None = None, *, measure: str = "final", mode: Any = None, window: int = 100
     ) -> pd.DataFrame:
         """A row for each seed and a column for each setting."""
         score = scorer(self, metric, measure, mode, window)[1]
         return pd.DataFrame(
-            np.stack(list(map(score, self.settings)), 1), pd.Index(self.seeds, name="seed"), self.index()
+            np.stack([score(setting).values for setting in self.settings], 1),
+            pd.Index(self.seeds, name="seed"),
+            self.index(),
         )
 
     def best_seed(self, metric: str | None = None, *, mode: Any = None) -> int:
         """The seed with the best final score, of one setting."""
-        chosen, score = scorer(self, metric or self.main_metric, "final", mode, 100)
-        if np.isnan(scores := chosen.sign * score(self.only_setting())).all():
+        chosen, score = scorer(self, metric, "final", mode, 100)
+        if np.isnan(scores := chosen.sign * score(self.only_setting()).values).all():
             raise InputError("no seed has a score yet; repeat the sweep to finish it")
         return int(self.seeds[np.nanargmax(scores)])
 
     def summary(
         self,
-        metric: str = "steps",
+        metric: str | None = None,
         *,
         measure: str = "final",
         mode: Any = None,
@@ -74,8 +76,8 @@ class Runs(Results):
 
     def frames_to(
         self,
-        metric: str,
-        threshold: float,
+        metric: str | None = None,
+        threshold: Any = None,
         *,
         by: str = "frames",
         mode: Any = None,
@@ -88,7 +90,7 @@ class Runs(Results):
 
     def compare(
         self,
-        metric: str = "steps",
+        metric: str | None = None,
         baseline: Any = None,
         *,
         threshold: float | None = None,
@@ -105,8 +107,8 @@ class Runs(Results):
 
     def seeds_needed(
         self,
-        metric: str,
-        difference: float,
+        metric: str | None = None,
+        difference: Any = None,
         baseline: Any = None,
         *,
         power: float = 0.8,
@@ -120,7 +122,7 @@ class Runs(Results):
 
     def improvement(
         self,
-        metric: str = "steps",
+        metric: str | None = None,
         baseline: Any = None,
         *,
         over: Over = None,
@@ -135,7 +137,7 @@ class Runs(Results):
 
     def aggregate(
         self,
-        metric: str = "steps",
+        metric: str | None = None,
         *,
         over: Over = None,
         normalise: Normalise = None,
@@ -151,7 +153,7 @@ class Runs(Results):
 
     def profile(
         self,
-        metric: str = "steps",
+        metric: str | None = None,
         *,
         thresholds: Any = None,
         over: Over = None,
@@ -168,7 +170,7 @@ class Runs(Results):
 
     def best(
         self,
-        metric: str = "steps",
+        metric: str | None = None,
         *,
         over: Over = None,
         measure: str = "final",
@@ -177,14 +179,13 @@ class Runs(Results):
         confidence: float = 0.95,
     ) -> pd.DataFrame:
         """Chooses the keys in `over` on every other seed, and reports that choice on the rest."""
-        keys = [key for key in self.grid if key not in ("learner", "env", "framework")] if over is None else over
-        return summaries.best(
-            *scorer(self, metric, measure, mode, window), keys or list(self.grid), Bootstrap(confidence).checked()
-        )
+        methods = [key for key in self.grid if key.partition(".")[0] != "env"]  # the best task is only the easiest
+        keys = over or [key for key in methods if key not in ("learner", "framework")] or methods or list(self.grid)
+        return summaries.best(*scorer(self, metric, measure, mode, window), keys, Bootstrap(confidence).checked())
 
     def plot(
         self,
-        metric: str = "steps",
+        metric: str | None = None,
         *,
         by: str | None = None,
         mode: Any = None,
@@ -195,17 +196,22 @@ class Runs(Results):
         metrics = [Metric.of(self, metric, each) for each in (mode if isinstance(mode, list) else [mode])]
         return plots.learning_curves(metrics, metrics[0].unit(by), match_name(band, ("interval", "std"), "band"), ax)
 
-    def plot_modes(self, metric: str = "steps", *, ax: Axes | None = None) -> Figure:
+    def plot_modes(self, metric: str | None = None, *, ax: Axes | None = None) -> Figure:
         """Each seed's last evaluation under SME against that under ME."""
         return plots.sme_against_me(Metric.of(self, metric, "sme"), Metric.of(self, metric, "me"), ax)
 
-    def plot_sensitivity(self, key: str, metric: str = "steps", *, ax: Axes | None = None, **scoring: Any) -> Figure:
+    def _named(self, metric: str | None, scoring: dict[str, Any]) -> str:
+        return scorer(self, metric, scoring.get("measure", "final"), scoring.get("mode"), 1)[0].name
+
+    def plot_sensitivity(
+        self, key: str, metric: str | None = None, *, ax: Axes | None = None, **scoring: Any
+    ) -> Figure:
         """The `summary` along one key of the grid."""
         key = match_name(key, self.grid, "grid key")
-        return plots.sensitivity(self.summary(metric, **scoring), key, metric, ax)
+        return plots.sensitivity(self.summary(metric, **scoring), key, self._named(metric, scoring), ax)
 
-    def plot_profile(self, metric: str = "steps", *, ax: Axes | None = None, **scoring: Any) -> Figure:
-        label = "Normalised score" if scoring.get("normalise") else axis_label(metric)
+    def plot_profile(self, metric: str | None = None, *, ax: Axes | None = None, **scoring: Any) -> Figure:
+        label = "Normalised score" if scoring.get("normalise") else axis_label(self._named(metric, scoring))
         return plots.performance_profiles(self.profile(metric, **scoring), label, ax)
 
     def agent(self, seed: int | None = None, *, eval: int | None = None, mode: Any = None, **labels: Any) -> Agent:

@@ -144,6 +144,17 @@ def censored_median(times: np.ndarray, reached: np.ndarray, confidence: float = 
     return Interval(halved(survival.probabilities), *bounds)
 
 
+def median_arrival(times: np.ndarray, reached: np.ndarray, confidence: float = 0.95) -> Interval:
+    """The time by which half of all seeds had arrived. One that never did has the time at which it ended, or infinity.
+
+    Kaplan and Meier would take a seed that ended early to be like those that went on, which a slow learner under an
+    episode budget is not. Here it never arrives, except for the low bound, where it arrives as it ends.
+    """
+    latest = times[np.isfinite(times)].max(initial=0)
+    never = censored_median(np.where(reached, times, latest), reached, confidence)
+    return never._replace(low=censored_median(np.minimum(times, latest), reached | (times < latest), confidence).low)
+
+
 def seeds_for(difference: float, spread: float, power: float = 0.8, confidence: float = 0.95) -> float:
     """The seeds that a paired t-test needs to find `difference`, if differences have the deviation `spread`."""
     if not spread > 0:

@@ -6,6 +6,7 @@ import hashlib
 import inspect
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -62,6 +63,18 @@ def describe(value: Any, depth: int = 0) -> Any:
     else:
         fields = getattr(value, "__dict__", None) or ({} if " at 0x" in repr(value) else {"value": repr(value)})
     return {"class": class_name(type(value)), "settings": inner(fields)}
+
+
+def portable(description: Any) -> Any:
+    """A description less what changes no run: the module that code stands in, and how results are shown."""
+    if isinstance(description, dict):
+        shown = ("main_metric", "directions") if "class" in description else ()
+        inner = {key: portable(value) for key, value in description.items() if key not in shown}
+        return inner | ({"class": str(inner["class"]).rpartition(".")[2]} if "class" in inner else {})
+    if isinstance(description, list):
+        return list(map(portable, description))
+    is_function = isinstance(description, str) and re.fullmatch(r"[\w.<>]+-[0-9a-f]{16}", description)
+    return description.rpartition(".")[2] if is_function else description
 
 
 def differences(old: Any, new: Any, name: str = "") -> Iterator[str]:

@@ -24,6 +24,6 @@ def match_name(name: object, known: Iterable[str], kind: str) -> str:
         return spellings[wanted]
     if not spellings:
         raise InputError(f"unknown {kind} {name!r}: there are none")
-    nearest = spellings[difflib.get_close_matches(wanted, spellings, n=1, cutoff=0)[0]]
+    nearest = spellings[difflib.get_close_matches(wanted[:200], spellings, n=1, cutoff=0)[0]]
     choices = f" (one of: {', '.join(spellings.values())})" if 1 < len(spellings) <= 20 else ""
-    raise InputError(f"unknown {kind} {name!r}; did you mean {nearest!r}?{choices}")
+    raise InputError(f"unknown {kind} {name!r:.200}; did you mean {nearest!r}?{choices}")

@@ -52,7 +52,7 @@ def as_number(name: str, value: Any, kind: type, low: float = -math.inf, high: f
     try:
         if isinstance(number, str):
             number = float(Fraction(number)) if "/" in number else float(number)
-    except (ValueError, ZeroDivisionError):
+    except (ValueError, ArithmeticError):
         number = None
     largest = INT32_MAX if kind is int else FLOAT32_MAX
     bounds = {
@@ -61,7 +61,7 @@ def as_number(name: str, value: Any, kind: type, low: float = -math.inf, high: f
         (False, True): f" of at most {high:.10g}",
         (False, False): "",
     }[low > -math.inf, high < math.inf]
-    problem = f"{name} must be a {'whole' if kind is int else 'finite'} number{bounds}, not {value!r}"
+    problem = f"{name} must be a {'whole' if kind is int else 'finite'} number{bounds}, not {value!r:.200}"
     if isinstance(number, bool) or not isinstance(number, numbers.Real) or number != number:
         raise InputError(problem)
     nearest = min(max(typing.cast(float, number), low, -largest), high, largest)

@@ -7,7 +7,9 @@ import jax
 import numpy as np
 
 from hrl_jax.core.errors import InputError
-from hrl_jax.envs.world import World
+from hrl_jax.core.sources import in_library
+from hrl_jax.core.tracing import tracing_as
+from hrl_jax.envs.world import World, still_holds
 
 
 class FiniteModel(NamedTuple):
@@ -59,11 +61,18 @@ def _model(env: Any, params: Any) -> FiniteModel:
     return env.model(params)
 
 
+def has_model(env: Any) -> bool:
+    """A wrapper, or a subclass that changes the rules, has none unless it writes its own."""
+    return still_holds(env, "model", ("region", "default_params", "episode_params", "deployment_params"))
+
+
 def as_model(env: Any, params: Any = None) -> FiniteModel:
     """The checked float64 model of an environment that has one. A model that is being traced is left alone."""
     if isinstance(env, FiniteModel):
         return env if is_traced(env) else FiniteModel(*(x if x is None else np.asarray(x) for x in env)).check()
-    if not hasattr(env, "model"):
-        raise InputError(f"{getattr(env, 'name', env)!r} is not a finite environment: it has no model(params) method")
-    with jax.enable_x64(True), jax.core.eval_context():
+    if not has_model(env):
+        name = getattr(env, "name", env)
+        raise InputError(f"{name!r} is not a finite environment: it has no model(params) method for its own rules")
+    token = tracing_as.value or (None if in_library(type(env).__module__) else object())
+    with jax.enable_x64(True), jax.core.eval_context(), tracing_as(token):
         return as_model(_model(World(env, params).structure, env.default_params if params is None else params))

@@ -49,6 +49,7 @@ class Grid(Settings, environment.Environment):
     """
 
     version: ClassVar[int] = 1
+    main_metric: ClassVar[str] = "steps"
 
     grid: str = setting(convert=as_grid)
     goal: Cell | None = setting(None, convert=as_cell)

@@ -70,6 +70,7 @@ class Minecraft(Settings, environment.Environment):
     """
 
     version: ClassVar[int] = 1
+    main_metric: ClassVar[str] = "steps"
     costly_reset: ClassVar[bool] = True
 
     task: Any = setting("get-gem", convert=as_task)

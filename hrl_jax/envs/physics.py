@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib.util
 import io
+import logging
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,6 +18,10 @@ from hrl_jax.envs.arena import ROBOTS
 with contextlib.redirect_stdout(io.StringIO()):  # MJX prints which of its optional backends are missing
     import mujoco
     from mujoco import mjx
+
+# MuJoCo would append its warnings to MUJOCO_LOG.TXT in the working folder.
+if mujoco.get_mju_user_warning() is None:
+    mujoco.set_mju_user_warning(logging.getLogger("mujoco").warning)
 
 Step = Callable[[Any, jax.Array], Any]
 """From a `Body` and controls to the `Body` one physics step later."""

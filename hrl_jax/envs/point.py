@@ -20,8 +20,10 @@ class Point(ArenaEnv):
 
     actions: ClassVar[spaces.Box] = box([-1, -1], 1)
 
-    def __init_subclass__(cls, arena: Arena, **kwargs: Any) -> None:
+    def __init_subclass__(cls, arena: Arena | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        if arena is None:  # it keeps its parent's
+            return
         bounds = np.repeat([arena.half_width, TOP_SPEED], 2)
         cls.arena, cls.states = arena, box(-bounds, bounds)
         cls.goals = GoalSpace(lambda state: state[:2], -bounds[:2], bounds[:2], arena.tolerance, TOP_SPEED / 2)

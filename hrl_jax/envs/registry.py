@@ -103,7 +103,7 @@ def restore_world(description: dict[str, Any]) -> World | None:
     for cls in [*_CLASSES.values(), *GOAL_ENVS.values(), Grid, Minecraft, Brax]:
         if class_name(cls) == description["class"]:
             return as_world(cls(**description["settings"]))
-    if description["class"].startswith("gymnax.") and description["name"] in gymnax.registered_envs:
+    if description["class"].startswith("gymnax.environments.") and description["name"] in gymnax.registered_envs:
         world = as_world(gymnax.make(description["name"]))
         defaults = world.described()["settings"]
         return world.replace(

@@ -48,8 +48,10 @@ class Ant(ArenaEnv):
     gear: float = setting(16.0, low=0, high=32)
     physics: Literal["mjx", "spring"] = "mjx"
 
-    def __init_subclass__(cls, arena: Arena, **kwargs: Any) -> None:
+    def __init_subclass__(cls, arena: Arena | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        if arena is None:  # it keeps its parent's
+            return
         edge, near, slow = arena.half_width, arena.tolerance, arena.speed_tolerance
         bounds, speed = np.array([edge, edge, *[np.inf] * 27]), [0.2, 0.2, np.inf, np.inf, np.inf]
         low, high, tolerance = [-edge, -edge, 0, -3, -3], [edge, edge, 1, 3, 3], [near, near, 0.2, slow, slow]

@@ -1,6 +1,8 @@
 """An environment together with its parameters."""
 
 import dataclasses
+import functools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,27 @@ import numpy as np
 from hrl_jax.core.describe import describe
 from hrl_jax.core.errors import InputError, match_name
 from hrl_jax.core.settings import Settings, as_flag, as_number
+from hrl_jax.core.sources import in_library
+from hrl_jax.envs.wrappers import Stepped, steps_itself
+
+_DYNAMICS = {"step", "reset", "step_env", "reset_env", "is_truncated", "is_terminated"}
+
+
+def still_holds(env: Any, hook: str, unrelated: Iterable[str] = ()) -> bool:
+    """Whether `env` has the method `hook`, written for its own rules and not those that it wraps or overrides.
+
+    The library's hooks rest on all of a class's methods but the `unrelated`, and a user's on those of the dynamics.
+    """
+    overridden: set[str] = set()
+    for cls in type(env).__mro__:
+        if callable(vars(cls).get(hook)):
+            return not (
+                overridden - {"name", "render", *unrelated} if in_library(cls.__module__) else overridden & _DYNAMICS
+            )
+        if not in_library(cls.__module__):
+            methods = (name for name, member in vars(cls).items() if hasattr(member, "__get__"))
+            overridden |= {name for name in methods if not name.startswith("__")}
+    return False
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -15,10 +38,12 @@ class World:
     env: Any
     params: Any
 
-    @property
+    @functools.cached_property
     def structure(self) -> Any:
-        """What compiled code depends on."""
-        return self.env.without_params() if hasattr(self.env, "without_params") else self.env
+        """What compiled code depends on, and steps through."""
+        if steps_itself(self.env):
+            return Stepped(self.env)
+        return self.env.without_params() if still_holds(self.env, "without_params") else self.env
 
     @property
     def _settings(self) -> Any:
@@ -51,6 +76,12 @@ class World:
         description = describe(self.env) | {"name": self.env.name, "version": getattr(self.env, "version", None)}
         if hasattr(self.env, "main_metric"):
             description["main_metric"] = self.env.main_metric
+        if hasattr(self.env, "directions"):
+            description["directions"] = {
+                name: match_name(way, ("max", "min"), f"direction of {name}")
+                for name, way in self.env.directions.items()
+            }
         if isinstance(self.env, Settings):
-            return description
+            # A user's `default_params` may draw on more than the settings.
+            return description | ({} if in_library(type(self.env).__module__) else {"params": describe(self.params)})
         return description | {"attributes": description["settings"], "settings": describe(self.params)["settings"]}

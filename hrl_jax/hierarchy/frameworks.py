@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hrl_jax.core.errors import match_name
+from hrl_jax.core.errors import InputError, match_name
 from hrl_jax.core.files import match_keys
-from hrl_jax.core.settings import INT32_MAX, Settings, setting
+from hrl_jax.core.settings import INT32_MAX, Settings, extra, setting
 from hrl_jax.hierarchy.modes import ME, SME, Masks, Mode, as_mode
 
 
@@ -50,10 +50,12 @@ class Schedule(NamedTuple):
 
     behaviour: Masks
     targets: tuple[Masks, ...]
-    stage_two: Any  # [depth - 1] the episode at which each subtask level freezes and turns to ME
+    # [depth - 1] the episode, or the frame, at which each subtask level freezes and turns to ME
+    stage_two: Any
+    stage_two_frame: Any
 
-    def at(self, episodes: Any) -> Stage:
-        frozen = jnp.asarray(episodes >= self.stage_two)
+    def at(self, episodes: Any, frames: Any = 0) -> Stage:
+        frozen = jnp.asarray((episodes >= self.stage_two) | (frames >= self.stage_two_frame))
 
         def staged(masks: Masks) -> Masks:
             return masks._replace(always=jnp.where(frozen, 1.0, masks.always))
@@ -64,7 +66,15 @@ class Schedule(NamedTuple):
 class Framework(Settings):
     """How subtasks are interrupted while exploring, in learning targets, and once deployed.
 
-    If `staged`, one more level enters stage 2 every `stage_episodes` episodes, from the bottom up.
+    Args:
+        name: its label in results.
+        behaviour: the mode while exploring.
+        target: the mode in every node's learning target, or `Below(mode)`.
+        deployment: the mode that the agent is scored under.
+        staged: whether training has a stage for each level. At the end of one, the lowest level that still learns
+            is frozen, and is called under ME from then on.
+        stage_episodes, stage_frames: the length of a stage. Give at most one. By default the stages share a sweep's
+            budget equally, in its own unit.
     """
 
     name: str = setting("", convert=str)
@@ -72,23 +82,31 @@ class Framework(Settings):
     target: Mode | Below = setting(SME, convert=_as_target)
     deployment: Mode = setting(SME, convert=as_mode)
     staged: bool = False
-    stage_episodes: int = setting(500, low=0)
+    stage_episodes: int | None = setting(None, low=0)
+    stage_frames: int | None = extra(low=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.stage_episodes is not None and self.stage_frames is not None:
+            raise InputError("stage_episodes and stage_frames both give the length of a stage; keep one")
 
     @property
     def label(self) -> str:
         modes = f"{self.behaviour.name}/{self.target.name}/{self.deployment.name}"
-        return self.name or modes + f"/staged:{self.stage_episodes}" * self.staged
+        length = {"": self.stage_episodes, " frames": self.stage_frames}
+        stages = "/staged" + "".join(f":{size}{unit}" for unit, size in length.items() if size is not None)
+        return self.name or modes + stages * self.staged
 
     def schedule(self, depth: int) -> Schedule:
         levels = np.arange(1, depth)
         below = isinstance(self.target, Below)
         target = (self.target.mode if isinstance(self.target, Below) else self.target).masks(depth)
         applies = [levels > node if below else levels > 0 for node in range(depth)]
-        stage_two = (depth - levels) * self.stage_episodes if self.staged else np.full(depth - 1, INT32_MAX)
+        lengths = (n if self.staged and n is not None else INT32_MAX for n in (self.stage_episodes, self.stage_frames))
         return Schedule(
             self.behaviour.masks(depth),
             tuple(jax.tree.map(row.__mul__, target) for row in applies),
-            np.minimum(stage_two, INT32_MAX).astype(np.int32),
+            *(np.minimum((depth - levels) * length, INT32_MAX).astype(np.int32) for length in lengths),
         )
 
 

@@ -9,6 +9,7 @@ from gymnax.environments import spaces as gymnax_spaces
 
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.tables import best, sample, softmax
+from hrl_jax.envs.actions import ActionRange
 from hrl_jax.learners.networks import pick
 
 
@@ -56,6 +57,12 @@ def action_size(space: Any) -> int:
     return math.prod(space.shape) if is_continuous(space) else int(space.n)
 
 
-def for_env(space: Any, action: jax.Array) -> jax.Array:
-    """A sampled action as the environment takes it. Learning uses the one that was not clipped."""
-    return jnp.clip(action.reshape(space.shape), space.low, space.high) if is_continuous(space) else action
+def for_env(space: Any, action: jax.Array, fitted: bool = True) -> jax.Array:
+    """A sampled action as the environment takes it. Learning uses the one that was not clipped.
+
+    A continuous action is in the units of `ActionRange` if `fitted`, and else in the environment's own.
+    """
+    if not is_continuous(space):
+        return action
+    action = action.reshape(space.shape)
+    return ActionRange.of(space).action(action) if fitted else jnp.clip(action, space.low, space.high)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from hrl_jax.core.settings import setting
 from hrl_jax.core.tables import assign, best, read, sample, total
+from hrl_jax.envs.actions import random_action
 from hrl_jax.exact import Execution
 from hrl_jax.learners.policies import boltzmann, deployed_softmax, policy_gradient
 from hrl_jax.learners.protocol import Context, Decision, Learner, Spaces, Transition, only_frame
@@ -21,7 +22,7 @@ class Random(Learner):
         return ()
 
     def act(self, state: Any, memory: Any, observation: Any, key: jax.Array, context: Context) -> Decision:
-        return Decision(context.spaces.action.sample(key))
+        return Decision(random_action(context.spaces.action, key))
 
     def update(self, state: Any, batch: Transition, key: jax.Array, context: Context) -> tuple[Any, float]:
         return state, 0.0

@@ -20,6 +20,7 @@ from hrl_jax import hierarchy
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import split
 from hrl_jax.core.settings import setting
+from hrl_jax.envs.actions import ActionRange
 from hrl_jax.envs.goals import GoalEnv
 from hrl_jax.learners import hindsight
 from hrl_jax.learners.goal_level import Level
@@ -108,6 +109,11 @@ class HAC(Learner):
         env = spaces.env
         if not (isinstance(env, GoalEnv) and isinstance(spaces.action, gymnax_spaces.Box)):
             raise InputError(f"hac needs a GoalEnv with continuous actions, such as point-reacher, and not {env.name}")
+        reach = ActionRange.of(spaces.action)
+        if reach.whole or reach.centre.ndim != 1 or not (reach.bounded & (reach.half > 0)).all():
+            raise InputError(
+                f"hac needs a vector of real actions with finite bounds, low below high; {env.name} has {spaces.action}"
+            )
         attempts = self.attempts or max(math.ceil(env.max_steps ** (1 / self.levels) - 1e-9), _FEWEST_ATTEMPTS)
         asked = [env.goals, *[env.subgoals] * (self.levels - 1), spaces.action]
         frames = [min(attempts**below, env.max_steps) for below in reversed(range(self.levels))]

@@ -1,7 +1,7 @@
 """PPO (Schulman et al. 2017) and A2C (Mnih et al. 2016), with Stable-Baselines3's semantics."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,9 @@ from jax import lax
 
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import permutations, split
-from hrl_jax.core.settings import setting
+from hrl_jax.core.settings import extra, setting
 from hrl_jax.core.tables import read
+from hrl_jax.envs.actions import ActionRange
 from hrl_jax.learners import returns
 from hrl_jax.learners.distributions import Categorical, Gaussian, action_size, for_env, is_continuous
 from hrl_jax.learners.networks import MLP, as_widths, features, masked_mean
@@ -35,14 +36,25 @@ class OnPolicy(Learner, abstract=True):
     """Separate actor and critic networks, trained on each batch's generalised advantages."""
 
     ignores_invalid: ClassVar[bool] = True
+    discrete_entropy_weight: ClassVar[float] = 0.005
 
     hidden: tuple[int, ...] = setting((64, 64), convert=as_widths)
     discount: float = setting(0.99, low=0, high=1)
     gae_lambda: float = setting(0.95, low=0, high=1)
     value_weight: float = setting(0.5, low=0)
-    entropy_weight: float = setting(0.005, low=0)
+    # A Gaussian's entropy has no upper bound, so by default only discrete actions have this bonus.
+    entropy_weight: float | None = setting(None, low=0, traced=True)
     max_grad_norm: float = setting(0.5, low=1e-9)
     greedy: bool = False  # deploy the likeliest action, which in a deterministic world can loop for ever
+    fit_actions: bool = extra(True)  # a Gaussian's -1 and 1 are the action space's bounds; if false it is only clipped
+
+    def _entropy_weight(self, spaces: Spaces) -> float:
+        default = 0.0 if is_continuous(spaces.action) else self.discrete_entropy_weight
+        return default if self.entropy_weight is None else self.entropy_weight
+
+    def resolved(self, spaces: Spaces) -> Self:
+        fits = self.fit_actions and is_continuous(spaces.action) and not ActionRange.of(spaces.action).is_unit
+        return self.replace(entropy_weight=self._entropy_weight(spaces), fit_actions=fits)
 
     def optimiser(self) -> optax.GradientTransformation:
         raise NotImplementedError
@@ -83,7 +95,8 @@ class OnPolicy(Learner, abstract=True):
     def act(self, state: Trained, memory: Any, observation: Any, key: jax.Array, context: Context) -> Decision:
         policy = self.policy(state.params, features(context.spaces, observation), context.spaces)
         action = policy.mode() if self.greedy and not context.exploring else policy.sample(key)
-        return Decision(for_env(context.spaces.action, action), extras=(action, policy.log_prob(action)))
+        taken = for_env(context.spaces.action, action, self.fit_actions)
+        return Decision(taken, extras=(action, policy.log_prob(action)))
 
     def loss(self, params: Any, sample: Sample, spaces: Spaces) -> jax.Array:
         policy, error = (
@@ -91,7 +104,7 @@ class OnPolicy(Learner, abstract=True):
             self.value(params, sample.features) - sample.target,
         )
         losses = self.policy_loss(policy.log_prob(sample.action), sample) + self.value_weight * error**2
-        return masked_mean(losses - self.entropy_weight * policy.entropy(), sample.valid)
+        return masked_mean(losses - self._entropy_weight(spaces) * policy.entropy(), sample.valid)
 
     def update(self, state: Trained, batch: Transition, key: jax.Array, context: Context) -> tuple[Trained, jax.Array]:
         def value(observation: Any) -> jax.Array:
@@ -133,11 +146,12 @@ class A2C(OnPolicy):
 class PPO(OnPolicy):
     """Proximal policy optimisation, for discrete and continuous actions."""
 
+    discrete_entropy_weight: ClassVar[float] = 0.05
+
     num_envs: int = setting(8, low=1, high=MAX_BATCH)
     unroll: int = setting(128, low=1, high=MAX_BATCH)
     learning_rate: float = setting(1e-3, low=0)
-    entropy_weight: float = setting(0.05, low=0)
-    epochs: int = setting(4, low=1, high=1000)
+    epochs: int | None = setting(None, low=1, high=1000)  # by default 4, or 10 for continuous actions
     minibatches: int = setting(4, low=1)
     clip: float = setting(0.2, low=0)
 
@@ -148,6 +162,12 @@ class PPO(OnPolicy):
             raise InputError(
                 f"minibatches must divide num_envs × unroll = {frames}; the nearest valid value is {nearest}"
             )
+
+    def _epochs(self, continuous: bool) -> int:
+        return self.epochs or (10 if continuous else 4)
+
+    def resolved(self, spaces: Spaces) -> Self:
+        return super().resolved(spaces).replace(epochs=self._epochs(is_continuous(spaces.action)))
 
     def optimiser(self) -> optax.GradientTransformation:
         return clipped(self.max_grad_norm, optax.adam(self.learning_rate, eps=1e-5))
@@ -163,6 +183,7 @@ class PPO(OnPolicy):
         def step(state: Trained, rows: jax.Array) -> tuple[Trained, jax.Array]:
             return OnPolicy.learn(self, state, jax.tree.map(lambda leaf: read(leaf, rows), samples), key, loss)
 
-        orders = permutations(key, self.epochs, len(samples.valid))
-        state, losses = lax.scan(step, state, orders.reshape(self.epochs * self.minibatches, -1))
+        epochs = self._epochs(continuous=jnp.issubdtype(samples.action.dtype, jnp.floating))
+        orders = permutations(key, epochs, len(samples.valid))
+        state, losses = lax.scan(step, state, orders.reshape(epochs * self.minibatches, -1))
         return state, losses.mean()

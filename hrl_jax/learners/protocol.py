@@ -1,20 +1,23 @@
 """What the runner asks of a learner. Everything is written for one seed; the sweep adds the axes."""
 
+import contextlib
 import dataclasses
 import functools
 import re
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
 from gymnax.environments import spaces as gymnax_spaces
 
-from hrl_jax.core.describe import describe, digest
+from hrl_jax.core.describe import describe, digest, portable
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import seed_key
 from hrl_jax.core.settings import Settings
+from hrl_jax.core.tracing import tracing_as
+from hrl_jax.envs.actions import random_action
 from hrl_jax.envs.world import World
 from hrl_jax.exact import Execution
 from hrl_jax.hierarchy import Masks, Mode, Running, as_mode
@@ -34,11 +37,29 @@ class Spaces:
     action: Any = dataclasses.field(compare=False)
     params: Any = dataclasses.field(compare=False)  # of one of the runs that share these spaces
     signature: str  # stands in for the two spaces, which compare by identity
+    code: str = ""  # stands in for what the environment and the learner compute, which can change in place
+    own: bool = False  # whether the environment has any of a user's code
+    watched: bool = False  # whether every frame is checked for the environment's faults
+    token: Any = dataclasses.field(default=None, compare=False)  # under which that code was traced
 
     @classmethod
     def of(cls, world: World) -> "Spaces":
         spaces = world.env.observation_space(world.params), world.env.action_space(world.params)
-        return cls(world.structure, *spaces, world.params, digest(describe(spaces)))
+        return cls(world.structure, *spaces, world.params, digest(portable(describe(spaces))))
+
+    def tracing(self) -> contextlib.AbstractContextManager[Any]:
+        """Within this, `jax.jit` has no trace of the code as it was before these spaces were made."""
+        return tracing_as(self.token)
+
+    @functools.cached_property
+    def env_metrics(self) -> list[str]:
+        """The names in the environment's `info["metrics"]`."""
+
+        def metrics(key: jax.Array) -> Any:
+            state = self.env.reset_env(key, self.params)[1]
+            return self.env.step_env(key, state, random_action(self.action, key), self.params)[4].get("metrics", {})
+
+        return list(jax.eval_shape(lambda: metrics(seed_key(0))))
 
     @functools.cached_property
     def example(self) -> Any:
@@ -113,6 +134,10 @@ class Learner(Settings):
     def batched(self) -> bool:
         """Whether one seed has a batch of its own to keep a core busy."""
         return self.num_envs * self.unroll > 1
+
+    def resolved(self, spaces: Spaces) -> Self:
+        """The learner with any defaults that depend on `spaces` filled in. A sweep trains and records this one."""
+        return self
 
     def init(self, key: jax.Array, spaces: Spaces) -> Any:
         """The state that learning changes. Raises `InputError` for spaces that the learner cannot take."""

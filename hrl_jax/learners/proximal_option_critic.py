@@ -105,7 +105,8 @@ class ProximalOptionCritic(PPO):
         step = hierarchy.step(key, memory, context.masks, [beta], choose, _arrival(logits, high, running))
         (option,), previous = step.running.choices, jnp.where(memory.elapsed[0] > 0, running, -1)
         extras = step.action, policy(option).log_prob(step.action), option, previous
-        return Decision(for_env(context.spaces.action, step.action), step.running, extras, {"switches": step.switched})
+        taken = for_env(context.spaces.action, step.action, self.fit_actions)
+        return Decision(taken, step.running, extras, {"switches": step.switched})
 
     def loss(self, params: Any, sample: Any, spaces: Spaces) -> jax.Array:
         seen = sample.features

@@ -38,10 +38,10 @@ def _as_tree(tree: Any) -> TaskTree | tuple[int, ...]:
 
 
 @functools.lru_cache(maxsize=16)
-def _built(tree: Any, env: Any) -> TaskTree:
+def _built(tree: Any, spaces: Spaces) -> TaskTree:
     with jax.core.eval_context():
         if not isinstance(tree, TaskTree):
-            tree = exact.default_tree(env) if tree is None else exact.subgoal_tree(env, tree)
+            tree = exact.default_tree(spaces.env) if tree is None else exact.subgoal_tree(spaces.env, tree)
         return jax.tree.map(lambda leaf: leaf.astype(np.float32) if leaf.dtype == float else leaf, tree)
 
 
@@ -84,7 +84,7 @@ class TreeQ(Learner):
         return self.tree.depth if isinstance(self.tree, TaskTree) else 1 + len(self.tree or [None])
 
     def init(self, key: jax.Array, spaces: Spaces) -> TreeTables:
-        shape, tree = self.table_shape(spaces), _built(self.tree, spaces.env)
+        shape, tree = self.table_shape(spaces), _built(self.tree, spaces)
         if tree.shape[:: tree.depth] != shape:
             raise InputError(f"the tree is for (states, actions) = {tree.shape[:: tree.depth]}, not {shape}")
         levels = [level for level, learns in enumerate(tree.learns) if learns or level == 0]
@@ -92,12 +92,12 @@ class TreeQ(Learner):
         return TreeTables(action_values, _choices(tree, action_values), jnp.zeros(shape, jnp.float32))
 
     def init_memory(self, spaces: Spaces) -> hierarchy.Running:
-        return exact.begin(_built(self.tree, spaces.env))
+        return exact.begin(_built(self.tree, spaces))
 
     def act(
         self, state: TreeTables, memory: hierarchy.Running, observation: Any, key: jax.Array, context: Context
     ) -> Decision:
-        tree = _built(self.tree, context.spaces.env)
+        tree = _built(self.tree, context.spaces)
 
         def choose(key: jax.Array, level: int, path: tuple[Any, ...]) -> jax.Array:
             policy = read(tree.policies[level], observation, *path).ravel()
@@ -119,7 +119,7 @@ class TreeQ(Learner):
     def update(
         self, state: TreeTables, batch: Transition, key: jax.Array, context: Context
     ) -> tuple[TreeTables, jax.Array]:
-        frame, tree = only_frame(batch), _built(self.tree, context.spaces.env)
+        frame, tree = only_frame(batch), _built(self.tree, context.spaces)
         here, old = _in_state((tree, state.action_values), frame.observation)
         there, choices, ahead = _in_state((tree, state.choices, state.action_values), frame.next_observation)
         policies, root_ends = _policies(there, choices), 1 - self.discount * ~frame.terminated
@@ -142,7 +142,7 @@ class TreeQ(Learner):
         return jax.tree.unflatten(structure, tables), jnp.abs(new[0]).max()
 
     def execution(self, state: TreeTables, spaces: Spaces) -> exact.Execution:
-        tree = _built(self.tree, spaces.env)
+        tree = _built(self.tree, spaces)
         policies = _policies(tree, state.choices)
         values = stages.decision(tree, policies, state.action_values[0], 0)[:-1]
         return exact.Execution(policies, tree.terminations, tree.ages, values)

@@ -11,6 +11,7 @@ from pathlib import Path
 import filelock
 
 from hrl_jax.core.errors import InputError, StorageError
+from hrl_jax.core.files import replacing
 
 
 @contextlib.contextmanager
@@ -51,17 +52,11 @@ class Folder:
 
     def write(self, path: Path, data: bytes | memoryview) -> None:
         """Replaces a file in one step. The caller holds its lock, so one draft name is enough."""
-        draft = path.with_suffix(".draft")
-        with _writing(path):
-            try:
-                with draft.open("wb") as file:
-                    file.write(data)
-                    file.flush()
-                    if not self.temporary:
-                        os.fsync(file.fileno())
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
+        with _writing(path), replacing(path) as draft, draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            if not self.temporary:
+                os.fsync(file.fileno())
 
     @contextlib.contextmanager
     def claim(self, name: str, wait: bool = False) -> Iterator[bool]:

@@ -3,23 +3,48 @@
 import contextlib
 import dataclasses
 import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
-from hrl_jax.core.describe import class_name, describe, differences
+from hrl_jax.core.describe import class_name, describe, differences, portable
 from hrl_jax.core.errors import InputError
+from hrl_jax.envs.checker import check_world
+from hrl_jax.envs.grid import MAX_STEPS
 from hrl_jax.envs.registry import as_world, restore_world
 from hrl_jax.envs.world import World
 from hrl_jax.hierarchy import Framework
 from hrl_jax.learners import LEARNERS, Learner, Spaces
+from hrl_jax.storage.identity import Code, changes, env_code, learner_code
 from hrl_jax.training.loop import Config
 
 
-def _as_array(leaf: Any) -> np.ndarray:
+def _as_array(path: Any, leaf: Any) -> np.ndarray:
     array = np.asarray(leaf)
-    return array.astype({"f": np.float32, "i": np.int32}[array.dtype.kind]) if array.itemsize == 8 else array
+    narrow = array.astype(f"{array.dtype.kind}4") if array.dtype.kind in "fiu" and array.itemsize == 8 else array
+    if array.dtype == object or (array.dtype.kind in "iu" and (narrow != array).any()):
+        name = jax.tree_util.keystr(path[1:], simple=True, separator=".")
+        raise InputError(f"{name} must be a number or an array that fits in 32 bits, not {leaf!r:.60}")
+    return narrow
+
+
+class Identified(dict[Any, Code]):
+    """What the jobs of one call share, so that code is traced once for all that differ only in traced settings."""
+
+    def __init__(self) -> None:
+        self.token = object()
+
+
+_SOUND: set[str] = set()  # the computations of environments that have passed
+
+
+def _check_once(spaces: Spaces, world: World) -> None:
+    if spaces.code not in _SOUND:
+        with spaces.tracing(), jax.core.eval_context():
+            check_world(world, strict=False)
+        _SOUND.add(spaces.code)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -27,25 +52,53 @@ class Job:
     learner: Learner
     world: World
     framework: Framework = Framework()  # noqa: RUF009  # it is frozen
-
-    @functools.cached_property
-    def spaces(self) -> Spaces:
-        return Spaces.of(self.world)
+    identified: Identified = dataclasses.field(default_factory=Identified)
 
     @functools.cached_property
     def config(self) -> Config:
         """For seed 0."""
         schedule = self.framework.schedule(self.learner.depth)
-        return jax.tree.map(_as_array, Config(0, self.learner, self.world.params, schedule))
+        return jax.tree.map_with_path(_as_array, Config(0, self.learner, self.world.params, schedule))
+
+    def _once(self, spaces: Spaces, tree: Any, identify: Callable[[Spaces, Any], Code]) -> Code:
+        leaves, structure = jax.tree.flatten(tree)
+        key = (spaces, structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
+        if key not in self.identified:
+            with jax.core.eval_context():
+                self.identified[key] = identify(spaces, tree)
+        return self.identified[key]
+
+    @functools.cached_property
+    def _identity(self) -> tuple[Spaces, dict[str, Code]]:
+        spaces = dataclasses.replace(Spaces.of(self.world), token=self.identified.token)
+        env = self._once(spaces, self.config.params, env_code)
+        watched = bool(env.programs or self.world.params.max_steps_in_episode > MAX_STEPS)
+        spaces = dataclasses.replace(spaces, code=env.computation, own=bool(env.programs), watched=watched)
+        if spaces.own:
+            _check_once(spaces, self.world)
+        learner = self._once(spaces, self.config, learner_code)
+        token = spaces.token if env.programs or learner.programs else None
+        spaces = dataclasses.replace(spaces, code=spaces.code + learner.computation, token=token)
+        return spaces, {"env": env, "learner": learner}
+
+    @property
+    def spaces(self) -> Spaces:
+        """Raises `InputError` for a user's environment that fails the checker's quick tests."""
+        return self._identity[0]
+
+    @property
+    def code(self) -> dict[str, Code]:
+        """Of the "env" and the "learner"."""
+        return self._identity[1]
 
     @functools.cached_property
     def description(self) -> dict[str, Any]:
         framework = describe(self.framework)["settings"]
-        trained = ["behaviour", "target", *["staged", "stage_episodes"] * self.framework.staged]
+        trained = ["behaviour", "target", *["staged", "stage_episodes", "stage_frames"] * self.framework.staged]
         return {
             "learner": describe(self.learner),
             "env": self.world.described(),
-            "framework": {name: framework[name] for name in trained},
+            "framework": {name: framework[name] for name in trained if name in framework},
         }
 
 
@@ -59,7 +112,8 @@ def _verified(role: str, description: dict[str, Any], rebuilt: Any, given: Any) 
         raise InputError(
             f"a run folder holds no code, so this {description['class']} cannot be rebuilt; pass it as {role}="
         )
-    for difference in differences(description, describe(rebuilt), role):
+    current = {key: value for key, value in describe(rebuilt).items() if key in description}
+    for difference in differences(portable(description), portable(current), role):
         raise InputError(f"this is not the {role} that was trained with: {difference}; pass that one as {role}=")
     return rebuilt
 
@@ -73,14 +127,23 @@ def restore_learner(description: dict[str, Any], given: Learner | None = None) -
     return _verified("learner", description, rebuilt, given)
 
 
-def restore_job(description: dict[str, Any], learner: Learner | None = None, env: Any = None) -> Job:
-    """The job with this description, built from classes that are already defined and from nothing else.
+def restore_job(
+    description: dict[str, Any], code: Mapping[str, Code | None], learner: Learner | None = None, env: Any = None
+) -> Job:
+    """The job with this description and code, built from classes that are already defined and from nothing else.
 
     `learner` and `env` supply what a description cannot: a task tree, or a class of the user's own.
     """
     rebuilt, given = (restore_world(description["env"]), None) if env is None else (None, as_world(env))
     world = _verified("env", description["env"], rebuilt, given)
-    return Job(restore_learner(description["learner"], learner), world, Framework(**description["framework"]))
+    job = Job(restore_learner(description["learner"], learner), world, Framework(**description["framework"]))
+    for role, old in code.items():
+        new = job.code[role]
+        # An agent that is already trained does not update.
+        if old and old.programs and old.programs | {"update": ""} != new.programs | {"update": ""}:
+            for change in changes(old, new):
+                raise InputError(f"this is not the {role} that was trained with: {change}; pass that one as {role}=")
+    return job
 
 
 def stack_configs(jobs: list[Job], index: np.ndarray, seeds: np.ndarray) -> Config:

@@ -5,19 +5,20 @@ import importlib.metadata
 import json
 import platform
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from hrl_jax.core.describe import describe, differences, digest
+from hrl_jax.core.describe import describe, digest
 from hrl_jax.core.errors import InputError, StorageError
 from hrl_jax.core.settings import Settings, setting
 from hrl_jax.hierarchy import as_mode
 from hrl_jax.storage.folder import Folder
+from hrl_jax.storage.identity import Code
+from hrl_jax.storage.migrations import FORMAT_VERSION, migrate_manifest
 from hrl_jax.training.loop import MAX_FRAMES, UNLIMITED, Count
 
-FORMAT_VERSION = 1
 _PACKAGES = ("hrl-jax", "jax", "jaxlib", "gymnax", "flax", "numpy")
 
 
@@ -107,6 +108,7 @@ class Manifest:
     jobs: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     blocks: dict[str, list[Span]] = dataclasses.field(default_factory=dict)
     setups: list[dict[str, str]] = dataclasses.field(default_factory=list)  # that have written to the folder
+    code: dict[str, Code] = dataclasses.field(default_factory=dict)  # by the names that jobs give it
 
     @classmethod
     def read(cls, folder: Folder) -> "Manifest":
@@ -115,11 +117,13 @@ class Manifest:
         try:
             fields = json.loads(folder.manifest.read_text(encoding="utf-8-sig"))
             version = fields.pop("format_version")
-            if version != FORMAT_VERSION:
+            if not 1 <= version <= FORMAT_VERSION:
                 raise StorageError(
                     f"{folder.path} has format version {version}, "
                     f"and this release reads up to {FORMAT_VERSION}; upgrade hrl-jax"
                 )
+            migrate_manifest(fields, version)
+            fields["code"] = {name: Code(**entry) for name, entry in fields.get("code", {}).items()}
             fields["protocol"] = Protocol(**fields["protocol"])
             fields["settings"] = [Setting(**entry) for entry in fields["settings"]]
             fields["blocks"] = {name: [Span(*span) for span in spans] for name, spans in fields["blocks"].items()}
@@ -133,20 +137,24 @@ class Manifest:
         fields = vars(self) | {
             "protocol": describe(self.protocol)["settings"],
             "settings": [entry._asdict() for entry in self.settings],
+            "code": {
+                name: dataclasses.asdict(self.code[name])
+                for job in self.jobs.values()
+                for name in job["code"].values()
+                if name
+            },
         }
         return json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=1).encode()
 
-    def conflicts(self, other: "Manifest") -> list[str]:
-        """Why `other` is a different experiment, and not more seeds or grid values of this one."""
-        if set(self.grid) != set(other.grid):
-            return [f"the grid's keys are {list(self.grid)} there and {list(other.grid)} here"]
-        if set(self.base) != set(other.base):
-            return ["its agents were only evaluated there, and trained elsewhere"]
-        found = list(differences(describe(self.protocol), describe(other.protocol)))
-        for role, by_label in self.base.items():
-            for label in by_label.keys() & other.base[role].keys():
-                found += differences(by_label[label], other.base[role][label], f"{role} {label}".strip())
-        return found
+    def code_of(self, job: str) -> dict[str, Code | None]:
+        """Of a job's "env" and "learner"; None where it was not recorded."""
+        return {role: name and self.code[name] for role, name in self.jobs[job]["code"].items()}
+
+    def note_code(self, code: Mapping[str, Code]) -> dict[str, str]:
+        """Keeps a job's code, and returns the names that its record refers to it by."""
+        names = {role: each.name for role, each in code.items()}
+        self.code |= {names[role]: each for role, each in code.items()}
+        return names
 
     def absorb(self, other: "Manifest") -> None:
         """Adds the seeds and settings of a manifest that does not conflict."""
@@ -156,5 +164,5 @@ class Manifest:
         self.seeds = as_ranges(np.union1d(from_ranges(self.seeds), from_ranges(other.seeds)))
         known = {digest(entry.labels) for entry in self.settings}
         self.settings += [entry for entry in other.settings if digest(entry.labels) not in known]
-        self.jobs |= {name: record for name, record in other.jobs.items() if name not in self.jobs}
+        self.jobs, self.code = self.jobs | other.jobs, self.code | other.code
         self.setups += [setup for setup in other.setups if setup not in self.setups]

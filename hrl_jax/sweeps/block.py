@@ -11,8 +11,10 @@ from hrl_jax.core.errors import InputError
 from hrl_jax.storage.blocks import BlockFile, Header, Timing, encode, from_host, to_host
 from hrl_jax.storage.jobs import Job, stack_configs
 from hrl_jax.storage.manifest import Protocol, Span, from_ranges
+from hrl_jax.storage.migrations import migrated_checkpoint
 from hrl_jax.training import program as programs
-from hrl_jax.training.evaluation import Deployed
+from hrl_jax.training.evaluation import FAULT, Deployed, Scores
+from hrl_jax.training.faults import refuse_faults
 from hrl_jax.training.loop import MAX_FRAMES, Config, Count, Run
 from hrl_jax.training.program import Program, nbytes
 
@@ -37,9 +39,12 @@ class Block:
         )
         self.size = len(self.seeds)
         self.metrics = sorted(program.kind.run.episodes.totals)
+        self.columns = [f"train_{name}" for name in self.metrics] + ["slot"] * (
+            program.kind.config.learner.num_envs > 1
+        )
         self.segments = 0
         self.seconds: dict[str, float] = {}
-        self.records = np.full((self.size, 0, len(self.metrics)), np.nan, np.float32)
+        self.records = np.full((self.size, 0, len(self.columns)), np.nan, np.float32)
         self.scores: dict[str, np.ndarray] = {}
         self.counts_at_eval = np.zeros((2, self.size, protocol.evals), np.int32)
         self.snapshots: list[dict[str, np.ndarray]] = []
@@ -105,6 +110,8 @@ class Block:
         program.allowance = int(
             np.clip(used * _CALL_SECONDS / seconds, max(allowance // 4, 1), min(16 * allowance, 2**24))
         )
+        if self.runs.fault is not None:
+            refuse_faults(program.kind.spaces, self.runs.fault, self.seeds)
         self._collect(counts.episodes[: self.size])
         return True
 
@@ -115,25 +122,28 @@ class Block:
             if (needed := int((before + new).max())) > self.records.shape[1]:
                 spent = max(self.progress()[0] / self.size, 1e-9)
                 room = self.protocol.episodes or max(needed, int(min(4 * needed, 1.25 * needed / spent)))
-                more = np.full((self.size, room - self.records.shape[1], len(self.metrics)), np.nan, np.float32)
+                more = np.full((self.size, room - self.records.shape[1], len(self.columns)), np.nan, np.float32)
                 self.records = np.concatenate([self.records, more], 1)
             fresh = np.asarray(self.runs.records)
             for row, (first, count) in enumerate(zip(before.tolist(), new.tolist(), strict=True)):
                 self.records[row, first : first + count] = fresh[row, :count]
         self.runs = self.runs._replace(recorded=self._all(0))
 
-    def end_segment(self, number: int | None = None) -> None:
-        """Evaluates every run. `number` picks the random numbers, and is the segment's own by default."""
-        if self.protocol.evals:
+    def evaluate(self, number: int | None = None) -> Scores:
+        """Every run's scores. `number` picks the random numbers, and is the segment's own by default."""
+        if not self.protocol.evals:
+            return {}
+        numbers = self._all(self.segments if number is None else number)
+        agents = Deployed(self.configs, self.agents, self._all(self.counts().episodes), numbers, self.live())
+        scores = self.program(programs.evaluate, agents)
+        if FAULT in scores:
+            refuse_faults(self.program.kind.spaces, scores.pop(FAULT), self.seeds)
+        return scores
+
+    def end_segment(self, evaluated: Scores) -> None:
+        if evaluated:
             live, counts = self.live(), self.counts()
-            agents = Deployed(
-                self.configs,
-                self.agents,
-                self._all(counts.episodes),
-                self._all(self.segments if number is None else number),
-                live,
-            )
-            for name, score in self.program(programs.evaluate, agents).items():
+            for name, score in evaluated.items():
                 shape = (self.size, self.protocol.evals, score.shape[1])
                 scores = self.scores.setdefault(name, np.full(shape, np.nan, np.float32))
                 scores[:, self.segments] = np.where(live[:, None], np.asarray(score), np.nan)[: self.size]
@@ -149,8 +159,8 @@ class Block:
         by_run["diverged"] = np.array(self.runs.diverged)[: self.size]
         variables: dict[str, Any] = {name: (("run",), values) for name, values in by_run.items()}
         if width:
-            for column, name in enumerate(self.metrics):
-                variables[f"train_{name}"] = (("run", "episode"), self.records[:, :width, column])
+            for column, name in enumerate(self.columns):
+                variables[name] = (("run", "episode"), self.records[:, :width, column])
         if self.scores:
             variables |= {f"eval_{name}": (("run", "eval", "mode"), values) for name, values in self.scores.items()}
             variables |= {
@@ -160,19 +170,23 @@ class Block:
         groups = {"agents": to_host(self.agents, self.size)}
         groups |= {f"snapshots/{number}": snapshot for number, snapshot in enumerate(self.snapshots)}
         if not self.complete:
-            groups["checkpoint"] = to_host((self.configs, self.runs._replace(records=None)), self.size)
+            groups["checkpoint"] = to_host((self.configs, self.runs._replace(records=None, fault=None)), self.size)
         timing = Timing(int(frames.sum()), **self.seconds)
         return encode(Header(self.complete, self.segments, width, list(variables), timing), variables, groups)
 
     def restore(self, file: BlockFile) -> None:
         kind, header = self.program.kind, file.header
         self.segments, self.seconds = (header.segments, dict(zip(Timing._fields[1:], header.timing[1:], strict=True)))
-        configs, runs = from_host(file.group("checkpoint"), (kind.config, kind.run._replace(records=None)))
+        like = (kind.config, kind.run._replace(records=None, fault=None))
+        configs, runs = from_host(migrated_checkpoint(file.group("checkpoint")), like)
         records = np.zeros((1, *kind.run.records.shape), np.float32)
-        runs = runs._replace(records=records)
+        runs = runs._replace(records=records, fault=np.zeros(1, np.int32) if kind.spaces.watched else None)
         self.configs, self.runs = self._placed((configs, runs))
         if header.episodes:
-            self.records = np.stack([file.variable(f"train_{name}") for name in self.metrics], -1)
+            self.records = np.full((self.size, header.episodes, len(self.columns)), np.nan, np.float32)
+            for column, name in enumerate(self.columns):
+                if name in header.variables:  # format 1 has no slot
+                    self.records[..., column] = file.variable(name)
         self.scores = {
             name.removeprefix("eval_"): file.variable(name) for name in header.variables if name.startswith("eval_")
         }

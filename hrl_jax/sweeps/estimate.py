@@ -51,11 +51,11 @@ def _trial(runner: Runner, kind: Kind) -> tuple[float, float]:
         if block.train():
             training += time.perf_counter() - started
         else:
-            block.end_segment()
+            block.end_segment(block.evaluate())
             evaluating += time.perf_counter() - started
     if block.segments == 0:
         started = time.perf_counter()
-        block.end_segment()
+        block.end_segment(block.evaluate())
         evaluating = time.perf_counter() - started
     done = max(block.progress()[0], 1 / protocol.size)
     seconds = training / done + evaluating * protocol.segments / block.segments / block.size

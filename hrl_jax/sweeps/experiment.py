@@ -25,6 +25,14 @@ def _dotted(table: Any, name: str) -> dict[str, Any]:
     return flat
 
 
+def _located(value: Any, beside: Path) -> Any:
+    """A setting's value, or a list of them, with each path of a TOML file starting from the folder `beside`."""
+    if isinstance(value, list):
+        return [_located(item, beside) for item in value]
+    is_file = isinstance(value, str) and value.lower().endswith(".toml")
+    return beside / Path(value).expanduser() if is_file else value
+
+
 def _part(role: str, entry: Any, beside: Path) -> tuple[str, Any]:
     """The label and value of a learner or environment, from its name or a table with `name` and settings."""
     fields = dict(entry) if isinstance(entry, Mapping) else {"name": entry}
@@ -38,9 +46,9 @@ def _part(role: str, entry: Any, beside: Path) -> tuple[str, Any]:
     if role == "learner":
         learner = as_learner(name).replace(**fields)
         return own.get("label", learner.label()), learner
-    is_file = name.lower().endswith(".toml")
-    world = as_world(beside / Path(name).expanduser() if is_file else name).replace(**fields)
-    return own.get("label", Path(name).stem if is_file else name.lower()), world
+    source = _located(name, beside)
+    world = as_world(source).replace(**{key: _located(value, beside) for key, value in fields.items()})
+    return own.get("label", source.stem if isinstance(source, Path) else name.lower()), world
 
 
 def _parts(role: str, entries: Any, beside: Path) -> Any:
@@ -64,7 +72,8 @@ def read_experiment(path: str | Path) -> dict[str, Any]:
                     f'there is no {role}; write lines such as learner = "option-critic" and env = "fourrooms"'
                 )
             arguments[role] = _parts(role, arguments[role], path.parent)
-        arguments |= {name: _dotted(arguments[name], name) for name in ("grid", "settings") if name in arguments}
+        for name in arguments.keys() & {"grid", "settings"}:
+            arguments[name] = {key: _located(v, path.parent) for key, v in _dotted(arguments[name], name).items()}
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     if "out" in arguments:

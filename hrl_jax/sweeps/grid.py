@@ -1,5 +1,6 @@
 """From what a user asks for to the points of a grid."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -15,8 +16,10 @@ from hrl_jax.core.settings import INT32_MAX, as_number
 from hrl_jax.envs.registry import as_world
 from hrl_jax.envs.world import World
 from hrl_jax.hierarchy import Framework, as_framework
-from hrl_jax.learners import LEARNERS, PRESETS, Learner
-from hrl_jax.storage.jobs import Job
+from hrl_jax.learners import LEARNERS, PRESETS, Learner, Spaces
+from hrl_jax.storage.jobs import Identified, Job
+from hrl_jax.storage.manifest import Protocol
+from hrl_jax.sweeps.stages import with_stage_length
 
 MAX_SETTINGS = 100_000
 MAX_RUNS = 100_000_000
@@ -110,7 +113,7 @@ def _get(part: Any, name: str) -> Any:
 
 
 def _takes(role: str, part: Any, name: str) -> bool:
-    if role == "framework" and name == "stage_episodes":
+    if role == "framework" and name in ("stage_episodes", "stage_frames"):
         return part.staged
     return name in part.names()
 
@@ -191,9 +194,11 @@ class Grid:
         for role, name in (self.fields[key] for key in self.values if key not in _ROLES):
             for description in base[role].values():
                 description["settings"].pop(name, None)
+                description.pop("params", None)
         return base
 
-    def points(self) -> list[Point]:
+    def points(self, protocol: Protocol) -> list[Point]:
+        """With the defaults that depend on the spaces, or on the budget, filled in."""
         built: dict[Any, Any] = {}  # so that points share their learners and environments
 
         def build(role: str, labels: dict[str, Any], ignored: list[str]) -> Any:
@@ -206,12 +211,17 @@ class Grid:
                 built[identity] = part.replace(**changes) if changes else part
             return built[identity]
 
-        points, flat = [], Framework()
+        points, flat, identified = [], Framework(), Identified()
+        spaces, staged = functools.cache(Spaces.of), functools.cache(with_stage_length)
         for combination in itertools.product(*self.values.values()):
             labels, ignored = dict(zip(self.values, combination, strict=True)), list[str]()
             learner, world, framework = (build(role, labels, ignored) for role in _ROLES)
             if learner.depth == 1:
                 framework = flat
                 ignored += [key for key in labels if key.startswith("framework") and key not in ignored]
-            points.append(Point(labels, Job(learner, world, framework), ignored))
+            if (key := (id(learner), spaces(world))) not in built:
+                built[key] = learner.resolved(spaces(world))
+            learner = built[key]
+            framework = staged(framework, learner.depth, learner.num_envs * learner.unroll, protocol)
+            points.append(Point(labels, Job(learner, world, framework, identified), ignored))
         return points

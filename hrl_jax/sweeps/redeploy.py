@@ -3,7 +3,6 @@
 import dataclasses
 import os
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
 import numpy as np
@@ -15,23 +14,28 @@ from hrl_jax.core.errors import InputError
 from hrl_jax.envs.registry import as_world
 from hrl_jax.storage.blocks import from_host
 from hrl_jax.storage.folder import Folder
-from hrl_jax.storage.jobs import Job, restore_learner
+from hrl_jax.storage.jobs import Identified, Job, restore_learner
 from hrl_jax.storage.manifest import Span, as_mode_names, as_ranges, block_name, current_setup, from_ranges
 from hrl_jax.sweeps import sizing
 from hrl_jax.sweeps.block import Block
 from hrl_jax.sweeps.clock import Clock
 from hrl_jax.sweeps.request import kind_of, optimum, sampled_episodes
+from hrl_jax.sweeps.stopping import in_threads
 from hrl_jax.training.loop import Count
 
 
-def _moved(runs: Runs, name: str, learner: Any, env: Any) -> Job:
+def _moved(runs: Runs, name: str, learner: Any, env: Any, identified: Identified) -> Job:
     """A stored job in the environment that it is to be deployed in."""
     setting = next(setting for setting in runs.manifest.settings if setting.job == name)
     if env is None or isinstance(env, Mapping):
         job = agents.job_of(runs, setting, learner)
-        return dataclasses.replace(job, world=job.world.replace(**env)) if env else job
+        return dataclasses.replace(job, world=job.world.replace(**env or {}), identified=identified)
     known = runs.jobs[name].learner if name in runs.jobs else None
-    return Job(restore_learner(runs.record(setting)["training"]["learner"], learner or known), as_world(env))
+    return Job(
+        restore_learner(runs.record(setting)["training"]["learner"], learner or known),
+        as_world(env),
+        identified=identified,
+    )
 
 
 @cached_compilations()
@@ -68,8 +72,9 @@ def evaluate(
         snapshots=False,
     )
     extra = () if mode is None else as_mode_names([mode])
-    jobs = {name: _moved(runs, name, learner, env) for name in dict.fromkeys(s.job for s in runs.manifest.settings)}
-    records, kinds = {}, {}
+    names, identified = dict.fromkeys(s.job for s in runs.manifest.settings), Identified()
+    jobs = {name: _moved(runs, name, learner, env, identified) for name in names}
+    records, kinds, manifest = {}, {}, dataclasses.replace(runs.manifest, code={})
     planned: dict[Any, list[Span]] = {}
     for name, job in jobs.items():
         record = runs.manifest.jobs[name]
@@ -77,12 +82,14 @@ def evaluate(
         for each in modes:
             job.learner.check_mode(each)
         unchanged = old.evals and env is None and eval_episodes is None and evaluation is None
-        records[name] = record | {
-            "training": record["training"] | {"env": job.description["env"]},
-            "modes": modes,
-            "eval_episodes": record["eval_episodes"] if unchanged else sampled_episodes([job], protocol),
-            "optimal_steps": optimum(job.world),
-        }
+        with job.spaces.tracing():
+            records[name] = record | {
+                "training": record["training"] | {"env": job.description["env"]},
+                "code": manifest.note_code(job.code),
+                "modes": modes,
+                "eval_episodes": record["eval_episodes"] if unchanged else sampled_episodes([job], protocol)[0],
+                "optimal_steps": optimum(job.world),
+            }
         kinds[name] = kind_of(job, records[name], machine.devices)
         for block, positions, _ in runs.reader.locate(name, runs.seeds):
             if runs.reader.headers[block].complete:
@@ -110,12 +117,12 @@ def evaluate(
             block.begin(jobs)
             state = from_host({leaf: np.concatenate([part[leaf] for part in states]) for leaf in states[0]}, kind.agent)
             block.adopt(state=state, spent=Count(frames, episodes), diverged=diverged)
-            block.end_segment(number=old.segments - 1)
+            block.end_segment(block.evaluate(old.segments - 1))
         folder.write(folder.block(name), block.encode())
 
     settings = [s._replace(deployment=extra[0]) if extra else s for s in runs.manifest.settings]
     manifest = dataclasses.replace(
-        runs.manifest,
+        manifest,
         protocol=protocol,
         base=runs.manifest.base | {"source": {"": "hrl.evaluate"}},
         seeds=as_ranges(np.sort(runs.seeds)),
@@ -128,7 +135,6 @@ def evaluate(
     with folder.claim("manifest", wait=True):
         if folder.manifest.exists():
             raise InputError(f"{folder.path} already holds results; choose another out")
-        with ThreadPoolExecutor(machine.workers) as pool:
-            list(pool.map(redeploy, blocks))
+        in_threads(redeploy, blocks, machine.workers)
         folder.write(folder.manifest, manifest.encode())
     return Runs(folder, manifest, runs.seeds, jobs)

@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hrl_jax import exact
-from hrl_jax.core.describe import describe, digest
+from hrl_jax.core.describe import describe, digest, portable
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import seed_key
-from hrl_jax.envs.finite import FiniteModel, as_model
+from hrl_jax.envs.finite import FiniteModel, as_model, has_model
 from hrl_jax.envs.world import World
+from hrl_jax.storage.identity import changes
 from hrl_jax.storage.jobs import Job
 from hrl_jax.storage.manifest import Manifest, Protocol, Setting, as_ranges, current_setup
 from hrl_jax.sweeps.grid import MAX_RUNS, Grid
+from hrl_jax.sweeps.stages import check_stages
 from hrl_jax.training.episode import episode_params
 from hrl_jax.training.evaluation import Evaluation, chain_size, exact_is_cheaper
 from hrl_jax.training.program import Kind
@@ -30,30 +32,35 @@ class Request(NamedTuple):
     kinds: dict[Kind, list[str]]  # the jobs that share each compilation
 
 
+@functools.lru_cache(maxsize=1)
 def _model(world: World) -> FiniteModel:
     return as_model(world.env, world.params)
 
 
-def sampled_episodes(jobs: list[Job], protocol: Protocol) -> int | None:
-    """How many episodes an evaluation of these jobs samples; None if it is exact. They share a compilation."""
+def sampled_episodes(jobs: list[Job], protocol: Protocol) -> list[int | None]:
+    """How many episodes each job's evaluation samples; None if it is exact. The jobs differ in traced settings only."""
+    sampled: list[int | None] = [protocol.eval_episodes] * len(jobs)
     if protocol.evaluation == "sampled" or protocol.evals == 0:
-        return protocol.eval_episodes
+        return sampled
     try:
         size = chain_size(jobs[0].learner, jobs[0].spaces, jobs[0].config.params)
     except InputError:
         if protocol.evaluation == "exact":
             raise
-        return protocol.eval_episodes
-    models = map(_model, dict.fromkeys(job.world for job in jobs))
-    cheap = protocol.evaluation == "exact" or exact_is_cheaper(size, models, protocol.eval_episodes)
-    return None if cheap else protocol.eval_episodes
+        return sampled
+
+    @functools.cache
+    def is_exact(world: World) -> bool:
+        return protocol.evaluation == "exact" or exact_is_cheaper(size, lambda: _model(world), protocol.eval_episodes)
+
+    return [None if is_exact(job.world) else protocol.eval_episodes for job in jobs]
 
 
 @functools.lru_cache(maxsize=1024)
 def optimum(world: World) -> float | None:
     """The least expected steps, for a finite environment that stays the same throughout training."""
     env, params = world.env, world.params
-    if not hasattr(env, "model") or env.observation_space(params).n > _LARGEST_SOLVED:
+    if not has_model(env) or env.observation_space(params).n > _LARGEST_SOLVED:
         return None
     if episode_params(env, seed_key(0), params, 0) is not params:
         return None
@@ -65,9 +72,15 @@ def kind_of(job: Job, record: dict[str, Any], devices: Any) -> Kind:
     return Kind.of(job.spaces, Evaluation(tuple(record["modes"]), record["eval_episodes"]), job.config, devices)
 
 
+def _serves(job: Job, deployment: str, record: dict[str, Any], code: dict[str, Any]) -> bool:
+    """Whether the runs of a job with the same description are this one's too."""
+    deployed = record["depth"] == 1 or deployment in record["modes"]
+    return deployed and not any(changes(code[role], job.code[role]) for role in code)
+
+
 def make_request(grid: Grid, seeds: np.ndarray, protocol: Protocol, devices: Any, stored: Manifest | None) -> Request:
     """A job that `stored` has is used again wherever it was evaluated under the mode that is needed."""
-    points = grid.points()
+    points = grid.points(protocol)
     if len(points) * len(seeds) > MAX_RUNS:
         raise InputError(
             f"{len(points):,} settings of {len(seeds):,} seeds are too many; the limit is {MAX_RUNS:,} runs"
@@ -76,34 +89,35 @@ def make_request(grid: Grid, seeds: np.ndarray, protocol: Protocol, devices: Any
     manifest.seeds, manifest.setups = as_ranges(np.sort(seeds)), [current_setup(devices)]
     deployments = [point.job.framework.deployment.name for point in points]
     modes = list(dict.fromkeys(["sme", "me", *protocol.modes, *deployments]))
-    known: dict[str, dict[str, Any]] = collections.defaultdict(dict)
-    for name, record in (stored.jobs if stored else {}).items():
-        known[digest(record["training"])][name] = record
+    known: dict[str, dict[str, Any]] = collections.defaultdict(dict)  # by description: each job's record and code
+    for name, record in stored.jobs.items() if stored else ():
+        known[digest(portable(record["training"]))][name] = record, stored and stored.code_of(name)
 
     jobs: dict[str, Job] = {}
     new = collections.defaultdict(list)
     for (labels, job, ignored), deployment in zip(points, deployments, strict=True):
-        alike = known[digest(job.description)]
-        name = next((name for name, record in alike.items() if deployment in record["modes"]), "")
+        alike = known[digest(portable(job.description))]
+        name = next((name for name, entry in alike.items() if _serves(job, deployment, *entry)), "")
         if not name:
-            record = {"training": job.description, "modes": modes if job.learner.depth > 1 else ["sme"]}
-            record |= {"depth": job.learner.depth, "eval_episodes": None, "optimal_steps": None}
+            record = {"modes": modes if job.learner.depth > 1 else ["sme"], "eval_episodes": None}
+            record |= {"depth": job.learner.depth, "num_envs": job.learner.num_envs, "optimal_steps": None}
             target = getattr(job.framework.target, "mode", job.framework.target)
             for mode in (job.framework.behaviour, target, *record["modes"]):
                 job.learner.check_mode(mode)
-            name = digest([job.description, record["modes"], describe(protocol)])
-            alike[name] = record
+            name = digest([job.description, job.spaces.code, record["modes"], describe(protocol)])
+            alike[name] = record, job.code
             new[kind_of(job, record, devices)].append(name)
         jobs.setdefault(name, job)
-        manifest.jobs[name] = alike[name]
+        manifest.jobs[name] = alike[name][0] | {"training": job.description, "code": manifest.note_code(job.code)}
         manifest.settings.append(Setting(labels, name, deployment, ignored))
 
     for kind in new:
         _ = kind.run  # a learner refuses spaces that it cannot take here, before anything compiles
-    for names in new.values():
-        episodes = sampled_episodes([jobs[name] for name in names], protocol)
-        for name in names:
-            manifest.jobs[name] |= {"eval_episodes": episodes, "optimal_steps": optimum(jobs[name].world)}
+    for kind, names in new.items():
+        with kind.spaces.tracing():
+            for name, episodes in zip(names, sampled_episodes([jobs[name] for name in names], protocol), strict=True):
+                manifest.jobs[name] |= {"eval_episodes": episodes, "optimal_steps": optimum(jobs[name].world)}
+                check_stages(jobs[name], protocol, manifest.jobs[name]["optimal_steps"])
     kinds = collections.defaultdict(list)
     for name, job in jobs.items():
         kinds[kind_of(job, manifest.jobs[name], devices)].append(name)

@@ -1,12 +1,9 @@
 """Running a request's blocks to the end, alongside any other process that shares the folder."""
 
-import contextlib
 import dataclasses
-import signal
-import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -14,6 +11,7 @@ import pandas as pd
 
 from hrl_jax.core.errors import InputError
 from hrl_jax.storage.blocks import DamagedBlock, open_block
+from hrl_jax.storage.conflicts import conflicts
 from hrl_jax.storage.folder import Folder
 from hrl_jax.storage.manifest import Manifest, Span
 from hrl_jax.sweeps import sizing
@@ -23,32 +21,11 @@ from hrl_jax.sweeps.planning import Planner, header_of, size_of, warn_of_damage
 from hrl_jax.sweeps.progress import ProgressBar
 from hrl_jax.sweeps.request import Request
 from hrl_jax.sweeps.segments import segment_table
+from hrl_jax.sweeps.stopping import Abandoned, in_threads, interruptibly, stopping_on_signals
 from hrl_jax.training.program import Kind
 
 _POLL_SECONDS = 0.5  # while other processes hold the last blocks
 _SAVING_SHARE = 0.02  # checkpoints come less often once they would take more of the time than this
-
-
-@contextlib.contextmanager
-def _stopping_on_signals(stop: threading.Event, folder: Folder) -> Iterator[None]:
-    """Turns Ctrl-C and SIGTERM into a request to stop, and raises once that has been honoured."""
-    received: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-
-    def handle(number: int, _: Any) -> None:
-        received.append(number)
-        stop.set()
-
-    previous = {number: signal.signal(number, handle) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
-    if received and not folder.temporary:
-        print(f"Stopped. The work so far is saved in {folder.path}; repeat the call to go on.", file=sys.stderr)
-    if received:
-        raise KeyboardInterrupt if received[0] == signal.SIGINT else SystemExit(128 + received[0])
 
 
 def joined(folder: Folder, asked: Manifest) -> Manifest:
@@ -56,7 +33,7 @@ def joined(folder: Folder, asked: Manifest) -> Manifest:
     if not folder.manifest.exists():
         return dataclasses.replace(asked, blocks={})
     stored = Manifest.read(folder)
-    for conflict in stored.conflicts(asked):
+    for conflict in conflicts(stored, asked):
         raise InputError(
             f"{folder.path} holds another experiment: {conflict}; choose another out, or repeat its settings"
         )
@@ -111,8 +88,7 @@ class Runner:
             return sizing.block_size(kind, self.protocol, self.machine, runs, self.block_size)
 
         started = time.perf_counter()
-        with ThreadPoolExecutor(self.machine.workers) as pool:
-            self.sizes |= zip(left, pool.map(size, left), strict=True)
+        self.sizes |= zip(left, in_threads(size, left, self.machine.workers), strict=True)
         self.setup_s += time.perf_counter() - started
 
     def run(self) -> Manifest:
@@ -131,7 +107,7 @@ class Runner:
                 return manifest
             if not waiting:
                 self.bar.expect(sum(size_of(manifest.blocks[name]) for name in blocks))
-            with _stopping_on_signals(self.stop, self.folder), ThreadPoolExecutor(self.machine.workers) as pool:
+            with stopping_on_signals(self.stop, self.folder), ThreadPoolExecutor(self.machine.workers) as pool:
                 turns = [pool.submit(self._take, name, manifest.blocks[name], kind) for name, kind in blocks.items()]
                 waiting = not all([turn.result() for turn in turns])  # noqa: C419  # every error must surface
                 self.stop.wait(_POLL_SECONDS * waiting)
@@ -148,6 +124,8 @@ class Runner:
                 elif mine and (block := self._open(name, spans, kind, resume=header is not None)):
                     self._finish(name, block)
                 return mine
+        except Abandoned:
+            return True
         except BaseException:
             self.stop.set()
             raise
@@ -168,11 +146,10 @@ class Runner:
             block.seconds["compile_s"] = block.seconds.get("compile_s", 0.0) + self.setup_s
             self.setup_s = 0.0
         with self.clock.charge(block.seconds, "compile_s"):
-            for function in sizing.functions(self.protocol):
-                block.program.compiled(function)
+            interruptibly(lambda: list(map(block.program.compiled, sizing.functions(self.protocol))), self.stop)
         if not resume:
             with self.clock.charge(block.seconds, "train_s"):
-                block.begin(self.request.jobs)
+                interruptibly(lambda: block.begin(self.request.jobs), self.stop)
         return block
 
     def _save(self, name: str, block: Block) -> float:
@@ -190,11 +167,14 @@ class Runner:
             if time.perf_counter() >= due and not self.folder.temporary:
                 due = self._save(name, block)
             with self.clock.charge(block.seconds, "train_s"):
-                trained = block.train()
+                trained = interruptibly(block.train, self.stop)
                 self.bar.report(name, *block.progress())
             if not trained:
-                with self.clock.charge(block.seconds, "eval_s"):
-                    block.end_segment()
+                try:
+                    with self.clock.charge(block.seconds, "eval_s"):
+                        block.end_segment(interruptibly(block.evaluate, self.stop))
+                except Abandoned:  # which leaves the runs as they are, unlike training
+                    break
                 self._call_back(name, block)
         self._save(name, block)
 

@@ -20,8 +20,14 @@ def segment_table(block: Block, settings: list[Setting], seeds: np.ndarray) -> p
         first = block.counts_at_eval[1, :, number - 1] if number else np.zeros(block.size, int)
         columns = np.arange(first.min(), episodes.max())
         within = (columns >= first[:, None]) & (columns < episodes[:, None])
-        sums, counts = np.where(within[..., None], block.records[:, columns], 0).sum(1).T, within.sum(1)
-        by_mode["training"] = dict(zip(block.metrics, sums / np.where(counts, counts, np.nan), strict=True))
+        values = block.records[:, columns, : len(block.metrics)]
+        known = within[..., None] & ~np.isnan(values)
+        sums, counts = np.where(known, values, 0).sum(1).T, known.sum(1).T
+        with np.errstate(invalid="ignore"):
+            by_mode["training"] = dict(zip(block.metrics, sums / counts, strict=True))
+            for name, count in zip(block.metrics, counts, strict=True):
+                if f"{name}_share" in block.scores or (name != "success" and (count < within.sum(1)).any()):
+                    by_mode["training"][f"{name}_share"] = count / within.sum(1)
     tables = [pd.DataFrame({**runs, "mode": mode, **metrics}) for mode, metrics in by_mode.items()]
     table = pd.concat(tables or [pd.DataFrame(runs)])
     jobs = set(block.jobs)

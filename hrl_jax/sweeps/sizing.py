@@ -5,15 +5,15 @@ import math
 import os
 import re
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
-import psutil
 
 from hrl_jax.core.errors import InputError, match_name
 from hrl_jax.core.settings import as_number
 from hrl_jax.storage.manifest import Protocol
+from hrl_jax.sweeps.memory import available_bytes
+from hrl_jax.sweeps.stopping import in_threads
 from hrl_jax.training import program as programs
 from hrl_jax.training.program import Kind, Program, nbytes
 
@@ -55,7 +55,7 @@ class Machine:
         local = jax.local_devices()
         if not isinstance(devices, list | tuple):
             devices = local if devices is None else local[: as_number("devices", devices, int, 1, len(local))]
-        host, on_cpu = int(0.8 * psutil.virtual_memory().available), devices[0].platform == "cpu"
+        host, on_cpu = int(0.8 * available_bytes()), devices[0].platform == "cpu"
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         if on_cpu:
             host = host if memory is None else as_bytes(memory)
@@ -87,8 +87,7 @@ def program_for(kind: Kind, runs: int) -> Program:
 def device_bytes(kind: Kind, protocol: Protocol, runs: int) -> int:
     """What a block needs on each device, as the compiler reports it."""
     program = program_for(kind, runs)
-    with ThreadPoolExecutor() as pool:
-        return max(pool.map(program.memory, functions(protocol)))
+    return max(in_threads(program.memory, functions(protocol), threads=3))
 
 
 def _refusal(what: str, needed: int, there: int, advice: str) -> InputError:

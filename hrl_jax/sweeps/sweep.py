@@ -23,6 +23,8 @@ from hrl_jax.sweeps.progress import ProgressBar
 from hrl_jax.sweeps.request import make_request
 from hrl_jax.sweeps.runner import Runner
 from hrl_jax.sweeps.sizing import Machine
+from hrl_jax.sweeps.stages import warn_of_missed_stages
+from hrl_jax.sweeps.stopping import interruptibly
 
 
 @cached_compilations()
@@ -100,22 +102,23 @@ def sweep(
         raise InputError("several processes need out, a folder that all of them can reach")
     folder, started = Folder(out), time.perf_counter()
     stored = Manifest.read(folder) if folder.manifest.exists() else None
-    request = make_request(points, numbers, protocol, machine.devices, stored)
+    request = interruptibly(lambda: make_request(points, numbers, protocol, machine.devices, stored))
     with ProgressBar(progress and not dry_run) as bar:
         runner = Runner(
             request, folder, machine, block_size, checkpoint_s, callback, bar, time.perf_counter() - started
         )
         if as_flag("dry_run", dry_run):
-            print(estimated := estimate(runner))
+            print(estimated := interruptibly(lambda: estimate(runner)))
             return estimated
         whole = runner.run()
     runs = Runs(
         folder, dataclasses.replace(request.manifest, blocks=whole.blocks, setups=whole.setups), numbers, request.jobs
     )
+    warn_of_missed_stages(runs)
     if len(diverged := runs.diverged):
         first = ", ".join(f"{key}={value}" for key, value in diverged.astype(object).iloc[0].items())
         warnings.warn(
-            f"{len(diverged):,} runs diverged, the first with {first}; runs.diverged lists them", stacklevel=2
+            f"{len(diverged):,} runs diverged, the first with {first}; runs.diverged lists them", stacklevel=3
         )
     return runs
 

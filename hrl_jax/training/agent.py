@@ -70,4 +70,5 @@ class Agent:
             return (stepped, valid & ~(played.terminated | played.truncated)), record
 
         keys = jax.random.split(frames_key, frames or int(self.params.max_steps_in_episode))
-        return lax.scan(frame, (player.begin(begin_key), jnp.bool_(True)), keys)[1]
+        with self.spaces.tracing():
+            return lax.scan(frame, (player.begin(begin_key), jnp.bool_(True)), keys)[1]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
+from hrl_jax.envs.wrappers import Stepped
 from hrl_jax.learners.protocol import Context, Learner, Spaces, Transition
 from hrl_jax.training.resets import only_where
 
@@ -36,6 +37,12 @@ def episode_params(env: Any, key: jax.Array, params: Any, episode: Any) -> Any:
     return env.episode_params(key, params, episode) if hasattr(env, "episode_params") else params
 
 
+def _typed(start: tuple[Any, Any], like: Episode) -> tuple[Any, Any]:
+    """A reset's observation and state with the types that a step gives, so that loops compile once."""
+    stepped = (like.observation, like.env_state)
+    return jax.tree.map(lambda leaf, old: jnp.asarray(leaf, jnp.result_type(old)), start, stepped)
+
+
 @dataclasses.dataclass(frozen=True)
 class Player:
     """Binds together what stays the same from frame to frame."""
@@ -48,11 +55,6 @@ class Player:
     @property
     def spaces(self) -> Spaces:
         return self.context.spaces
-
-    def _start(self, key: jax.Array, params: Any, like: Episode) -> tuple[Any, Any]:
-        """A reset, with the types that a step gives, so that loops compile once."""
-        fresh, stepped = self.spaces.env.reset_env(key, params), (like.observation, like.env_state)
-        return jax.tree.map(lambda leaf, old: jnp.asarray(leaf, jnp.result_type(old)), fresh, stepped)
 
     def _first(self, start: tuple[Any, Any], totals: dict[str, Any]) -> Episode:
         observation, env_state = start
@@ -89,19 +91,22 @@ class Player:
             return self.step(Keys(key, key, key), self._first(self.spaces.env.reset_env(key, self.params), {}))[0]
 
         like = jax.eval_shape(stepped)
-        episode = self._first(self._start(key, self.params, like), like.totals)
+        episode = self._first(_typed(self.spaces.env.reset_env(key, self.params), like), like.totals)
         return jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), episode, like)
 
     def play(self, keys: Keys, episode: Episode, next_params: Any) -> tuple[Episode, Transition, dict[str, jax.Array]]:
         """Plays a frame. Returns the episode to go on with, the transition, and the totals up to it."""
         stepped, transition = self.step(keys, episode)
         ended, current = transition.terminated | transition.truncated, (stepped.observation, stepped.env_state)
-        if getattr(self.spaces.env, "costly_reset", False):
-            start = only_where(
-                ended, lambda inputs: self._start(inputs[0], inputs[1], stepped), (keys.reset, next_params), current
-            )
+        env, inputs = self.spaces.env, (keys.reset, next_params)
+        restart: Any = env.reset_env
+        if isinstance(env, Stepped) and self.context.exploring:  # deployed episodes are independent
+            last_step = (keys.step, episode.env_state, transition.action, self.params)
+            restart, inputs = env.restart, (*inputs, last_step, stepped.env_state)  # type: ignore[assignment]
+        if getattr(env, "costly_reset", False):
+            start = only_where(ended, lambda inputs: _typed(restart(*inputs), stepped), inputs, current)
         else:
-            start = select(ended, self._start(keys.reset, next_params, stepped), current)
+            start = select(ended, _typed(restart(*inputs), stepped), current)
         fresh = self._first(start, stepped.totals)
         memory, totals = select(ended, (fresh.memory, fresh.totals), (stepped.memory, stepped.totals))
         return fresh._replace(memory=memory, totals=totals), transition, stepped.totals

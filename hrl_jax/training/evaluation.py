@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -11,16 +11,20 @@ from jax import lax
 
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import split
-from hrl_jax.envs.finite import FiniteModel
+from hrl_jax.envs.finite import FiniteModel, has_model
+from hrl_jax.envs.grid import MAX_STEPS
 from hrl_jax.exact.episodes import expected_episode
 from hrl_jax.hierarchy import Masks
 from hrl_jax.hierarchy.modes import as_mode, stack_masks
 from hrl_jax.learners.protocol import Context, Learner, Spaces
 from hrl_jax.training.episode import Episode, Keys, Player, episode_params
+from hrl_jax.training.faults import fault
 from hrl_jax.training.loop import Config, Streams
 
 Scores = dict[str, jax.Array]
-"""Each metric's mean over episodes, by mode."""
+"""Each metric's mean over episodes, by mode. An environment's own is over those that have it: its `NAME_share`."""
+
+FAULT = ""  # among the scores in a watched environment, under a name that no metric has
 
 # Episodes of one agent and mode that are played side by side. A network gains more from a wide batch.
 _LANES, _BATCHED_LANES = 16, 32
@@ -57,21 +61,24 @@ class Deployed(NamedTuple):
 
 def chain_size(learner: Learner, spaces: Spaces, params: Any) -> int:
     """The transitions in the Markov chain of a deployed agent, which an exact evaluation sweeps over."""
-    if not hasattr(spaces.env, "model"):
+    if not has_model(spaces.env):
         raise InputError(f"exact evaluation needs a finite model, which {spaces.env.name} does not have")
     execution = jax.eval_shape(lambda: learner.execution(learner.init(jax.random.key(0), spaces), spaces))
     if execution is None:
         raise InputError(f"exact evaluation needs a tabular policy, which {learner.label()} does not have")
-    successors = jax.eval_shape(spaces.env.model, params).successor.shape[1]
-    return math.prod(execution.policies[-1].shape[:-1]) * successors
+    try:
+        shared = jax.vmap(lambda params: spaces.env.model(params).successor, out_axes=None)
+        successor = jax.eval_shape(shared, jax.tree.map(lambda leaf: leaf[None], params))
+    except ValueError:
+        raise InputError(f"exact evaluation needs successors that {spaces.env.name}'s params leave alone") from None
+    return math.prod(execution.policies[-1].shape[:-1]) * successor.shape[1]
 
 
-def exact_is_cheaper(size: int, models: Iterable[FiniteModel], episodes: int) -> bool:
-    """Whether a chain of this size costs no more than sampling does, under each of the models."""
+def exact_is_cheaper(size: int, model: Callable[[], FiniteModel], episodes: int) -> bool:
+    """Whether a chain of this size costs no more than sampling does. `model` is called only if that matters."""
     if size > _TRANSITIONS_PER_EPISODE * episodes:
         return False
-    noisy = ((model.probability.max(-1) < 1).mean() > 0.1 for model in models)
-    return size <= _TRANSITIONS_PER_NOISY_EPISODE * episodes or not any(noisy)
+    return size <= _TRANSITIONS_PER_NOISY_EPISODE * episodes or (model().probability.max(-1) < 1).mean() <= 0.1
 
 
 def expected_scores(spaces: Spaces, evaluation: Evaluation, agents: Deployed) -> Scores:
@@ -99,6 +106,7 @@ class _Lane(NamedTuple):
     left: jax.Array  # episodes still to finish
     sums: dict[str, jax.Array]
     counts: dict[str, jax.Array]  # of the episodes in which an environment's metric had a value
+    fault: Any
 
 
 def sampled_scores(spaces: Spaces, evaluation: Evaluation, agent: Deployed) -> Scores:
@@ -121,7 +129,11 @@ def sampled_scores(spaces: Spaces, evaluation: Evaluation, agent: Deployed) -> S
         ended = (transition.terminated | transition.truncated) & (lane.left > 0)
         known = {name: ended & (~jnp.isnan(total) | (name == "return")) for name, total in totals.items()}
         sums = {name: lane.sums[name] + jnp.where(known[name], total, 0) for name, total in totals.items()}
-        return _Lane(episode, lane.left - ended, sums, jax.tree.map(jnp.add, lane.counts, known))
+        lane = _Lane(episode, lane.left - ended, sums, jax.tree.map(jnp.add, lane.counts, known), lane.fault)
+        if spaces.watched:
+            found = fault(spaces, transition, totals["steps"], jnp.minimum(params.max_steps_in_episode, MAX_STEPS))
+            return lane._replace(left=lane.left * (found == 0), fault=jnp.maximum(lane.fault, found))
+        return lane
 
     def frame(carry: tuple[jax.Array, _Lane]) -> tuple[jax.Array, _Lane]:
         time, lanes = carry
@@ -129,7 +141,13 @@ def sampled_scores(spaces: Spaces, evaluation: Evaluation, agent: Deployed) -> S
 
     episodes = jax.vmap(lambda key, masks: player(masks).begin(key))(first_keys, masks)
     quotas = (evaluation.episodes + width - 1 - numbers) // width * agent.live
-    first = (jnp.int32(0), _Lane(episodes, quotas, episodes.totals, episodes.totals))
+    first = (
+        jnp.int32(0),
+        _Lane(episodes, quotas, episodes.totals, episodes.totals, 0 * quotas if spaces.watched else None),
+    )
     _, lanes = lax.while_loop(lambda carry: carry[1].left.any(), frame, first)
     sums, counts = jax.tree.map(lambda by_lane: by_lane.reshape(modes, width).sum(1), (lanes.sums, lanes.counts))
-    return jax.tree.map(jnp.divide, sums, counts)
+    scores = jax.tree.map(jnp.divide, sums, counts)
+    if sums.keys() - {"steps", "return", "success", "switches"}:
+        scores |= {f"{name}_share": counts[name] / evaluation.episodes for name in spaces.env_metrics}
+    return scores | ({FAULT: lanes.fault * agent.live} if spaces.watched else {})

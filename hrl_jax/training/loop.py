@@ -1,5 +1,6 @@
 """The training loop of one seed: collect a batch, record the episodes that ended, update."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,9 +11,11 @@ from jax import lax
 from hrl_jax.core.random import seed_key, split
 from hrl_jax.core.settings import INT32_MAX
 from hrl_jax.core.tables import write
+from hrl_jax.envs.grid import MAX_STEPS
 from hrl_jax.hierarchy import Schedule
 from hrl_jax.learners.protocol import Context, Learner, Spaces, Transition
 from hrl_jax.training.episode import Episode, Keys, Player, episode_params, select
+from hrl_jax.training.faults import fault
 
 RECORDS = 256  # episodes that a run holds on the device before it waits for the host to collect them
 MAX_FRAMES = 2_000_000_000  # per seed: the counters have 32 bits
@@ -46,8 +49,9 @@ class Run(NamedTuple):
     spent: Count
     updates: jax.Array
     diverged: Any  # the frame count when a reward or loss was not finite, or -1
-    records: Any  # [RECORDS + batch, metrics] finished episodes, with metrics sorted by name
+    records: Any  # [RECORDS + batch, columns] of finished episodes: metrics by name, then which of several environments
     recorded: Any
+    fault: Any = None  # where the environment is watched: 0, or what it did wrong
 
 
 class Streams(NamedTuple):
@@ -72,7 +76,7 @@ def over(size: int, function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _player(spaces: Spaces, config: Config, state: Any, count: Count, budget: Count) -> Player:
-    stage = config.schedule.at(count.episodes)
+    stage = config.schedule.at(count.episodes, count.frames)
     progress = jnp.maximum(count.frames / budget.frames, count.episodes / budget.episodes)
     context = Context(spaces, True, stage.behaviour, stage.targets, stage.frozen, progress)
     params = episode_params(spaces.env, Streams.of(config.seed).env, config.params, count.episodes)
@@ -85,8 +89,9 @@ def begin(spaces: Spaces, config: Config) -> Run:
     state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), learner.init(state_key, spaces))
     player = _player(spaces, config, state, Count(zero, zero), UNLIMITED)
     episodes = over(learner.num_envs, player.begin, jax.random.split(episode_key, learner.num_envs))
-    records = jnp.zeros((RECORDS + learner.unroll * learner.num_envs, len(episodes.totals)), jnp.float32)
-    return Run(state, episodes, Count(zero, zero), zero, jnp.int32(-1), records, zero)
+    columns = len(episodes.totals) + (learner.num_envs > 1)
+    records = jnp.zeros((RECORDS + learner.unroll * learner.num_envs, columns), jnp.float32)
+    return Run(state, episodes, Count(zero, zero), zero, jnp.int32(-1), records, zero, zero if spaces.watched else None)
 
 
 def running(run: Run, pause: Count) -> jax.Array:
@@ -94,7 +99,10 @@ def running(run: Run, pause: Count) -> jax.Array:
 
 
 def _record(run: Run, ended: jax.Array, totals: dict[str, jax.Array]) -> tuple[jax.Array, jax.Array]:
-    ended, rows = ended.ravel(), jnp.stack([totals[name].ravel() for name in sorted(totals)], axis=-1)
+    columns = [totals[name] for name in sorted(totals)]
+    if ended.shape[1] > 1:
+        columns.append(lax.broadcasted_iota(jnp.float32, ended.shape, 1))
+    ended, rows = ended.ravel(), jnp.stack([column.ravel() for column in columns], axis=-1)
     if len(ended) == 1:
         # The next free row is overwritten until an episode ends in it.
         return write([run.records], [((run.recorded,), rows[0])])[0], run.recorded + ended[0]
@@ -147,4 +155,11 @@ def iterate(spaces: Spaces, config: Config, run: Run, pause: Count, budget: Coun
     healthy = jnp.isfinite(loss) & jnp.all(jnp.isfinite(batch.reward) | ~batch.valid)
     diverged = jnp.where(active & ~healthy, played.spent.frames, run.diverged)
     records, recorded = _record(run, batch.valid & (batch.terminated | batch.truncated), totals)
-    return Run(state, played.episodes, played.spent, run.updates + active, diverged, records, recorded)
+    played = played._replace(state=state, updates=run.updates + active, diverged=diverged)
+    if spaces.watched:
+        limit = player.params.max_steps_in_episode
+        limit = jnp.where(budget.frames < MAX_FRAMES, limit, jnp.minimum(limit, MAX_STEPS))
+        watch = functools.partial(over, learner.num_envs, functools.partial(fault, spaces, limit=limit))
+        faults = batch.valid * over(learner.unroll, watch, batch, totals["steps"])
+        played = played._replace(fault=jnp.maximum(run.fault, faults.max()))
+    return played._replace(records=records, recorded=recorded)

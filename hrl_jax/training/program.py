@@ -97,7 +97,8 @@ class Kind:
 
 @functools.lru_cache(maxsize=256)
 def _run_shapes(kind: Kind) -> Run:
-    return jax.eval_shape(functools.partial(loop.begin, kind.spaces), kind.config)
+    with kind.spaces.tracing():
+        return jax.eval_shape(functools.partial(loop.begin, kind.spaces), kind.config)
 
 
 def _kernel(kind: Kind, function: Callable[[Any, Any], Any], carry: Any, constants: Any) -> Any:
@@ -180,7 +181,7 @@ class Program:
         return jax.jit(mapped, in_shardings=self.sharding, out_shardings=self.sharding, donate_argnums=donated)
 
     def _compile(self, function: Callable[..., Any]) -> Any:
-        with _tracing():
+        with _tracing(), self.kind.spaces.tracing():
             lowered = self.jitted(function).lower(*self.arguments(function))
         return lowered.compile(compiler_options(lowered) if self.kind.on_cpu else None)
 

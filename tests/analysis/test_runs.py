@@ -74,13 +74,13 @@ def test_comparisons_are_paired_and_matched_on_the_other_keys(known):
 
 
 def test_comparison_across_folders(known):
-    for seeds in (range(3, 9), range(10, 14)):
+    for seeds in (range(6), range(3, 9), range(10, 14)):
         other = sweep(grid={"env.slip": [0.2]}, seeds=seeds)
-        paired = known.select(framework="psif-1s", env_slip=0.2).compare("steps", other)
-        shared = [3, 4, 5] if 3 in seeds else slice(None)
-        expected = known.scores().loc[shared, ("psif-1s", 0.2)].mean() - other.scores().loc[shared, 0.2].mean()
-        assert paired["difference"].item() == pytest.approx(expected)
-        assert paired["low"].item() < expected < paired["high"].item()
+        table = known.select(framework="psif-1s", env_slip=0.2).compare("steps", other)
+        expected = known.scores()["psif-1s", 0.2].mean() - other.scores()[0.2].mean()
+        assert table["difference"].item() == pytest.approx(expected)
+        assert table["low"].item() < expected < table["high"].item()
+        assert ("paired" in table) == (seeds != range(6))
 
 
 def test_aggregates_and_profiles_over_tasks(known):

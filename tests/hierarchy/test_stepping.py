@@ -110,7 +110,7 @@ def test_guided_levels_interrupt_only_for_a_higher_value():
 )
 def test_frameworks_are_the_masks_of_the_paper(name, episodes, behaviour, targets, deployment):
     framework = hierarchy.FRAMEWORKS[name]
-    stage = framework.schedule(3).at(episodes)
+    stage = framework.replace(stage_episodes=500).schedule(3).at(episodes)
     assert stage.behaviour.always.tolist() == stage.frozen.tolist() == behaviour
     assert [target.always.tolist() for target in stage.targets] == targets
     assert framework.deployment.name == deployment

@@ -16,7 +16,7 @@ RECORDED = json.loads(Path(__file__).with_name("stable-baselines3.json").read_te
 SHARED = {"hidden": (3,), "learning_rate": 0.05}
 LEARNERS = {
     "ppo": hrl.PPO(**SHARED, num_envs=2, unroll=15, epochs=6, minibatches=1),
-    "continuous ppo": hrl.PPO(**SHARED, num_envs=2, unroll=4, epochs=6, minibatches=1),
+    "continuous ppo": hrl.PPO(**SHARED, num_envs=2, unroll=4, epochs=6, minibatches=1, entropy_weight=0.05),
     "a2c": hrl.A2C(**SHARED, num_envs=2, unroll=15),
     "dqn": hrl.DQN(**SHARED, num_envs=1, gradient_steps=6, learning_starts=0, batch_size=2),
 }

@@ -1,12 +1,13 @@
 """Folders that release 0.2.0 wrote. Never write them again."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import BUILT_IN, slow
-from released import CASES, contents
+from helpers import BUILT_IN, block_stamps, slow
+from released import CASES, SHARED, contents
 
 import hrl_jax as hrl
 
@@ -28,3 +29,46 @@ def test_every_learner_has_a_folder():
 @pytest.mark.parametrize("case", [case if case in QUICK else slow(case) for case in CASES])
 def test_a_folder_opens_whole_and_its_agents_act_as_they_did(case):
     assert_holds(hrl.load(RELEASED / case), EXPECTED[case])
+
+
+def repeat(case, tmp_path, **changes):
+    if not (out := tmp_path / case).exists():
+        shutil.copytree(RELEASED / case, out)
+    return hrl.sweep(**SHARED | CASES[case] | changes, out=out)
+
+
+CHANGED = {
+    "a2c": "entropy_weight is '0.005' there and '0.0' here",
+    "ppo-continuous": "entropy_weight is '0.05' there and '0.0' here",
+    "proximal-option-critic": "entropy_weight is '0.05' there and '0.0' here",
+    "option-critic": "stage_episodes is '500' there",
+}
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case != "unfinished"])
+def test_the_same_call_goes_on_unless_its_seeds_would_now_compute_something_else(case, tmp_path, no_compiling):
+    if case in CHANGED:
+        with pytest.raises(hrl.InputError, match=f"holds another experiment: .*{CHANGED[case]}"):
+            repeat(case, tmp_path)
+    else:
+        assert repeat(case, tmp_path).timing.frames == hrl.load(RELEASED / case).timing.frames
+        assert json.loads((tmp_path / case / "manifest.json").read_text())["format_version"] == 2
+
+
+def test_the_old_computation_can_be_asked_for(tmp_path, no_compiling):
+    settings = CASES["ppo-continuous"]["settings"] | {"entropy_weight": 0.05, "epochs": 4}
+    with pytest.raises(hrl.InputError, match="fit_actions is 'False' there"):
+        repeat("ppo-continuous", tmp_path, settings=settings)
+    stamps = block_stamps(tmp_path / "ppo-continuous")
+    repeat("ppo-continuous", tmp_path, settings=settings | {"fit_actions": False})
+    assert block_stamps(tmp_path / "ppo-continuous") == stamps
+
+
+def test_an_unfinished_folder_ends_as_an_unbroken_sweep_did(tmp_path):
+    assert_holds(runs := repeat("unfinished", tmp_path), EXPECTED["unbroken"])
+    assert runs.summary(measure="regret")["seeds"].tolist() == [2, 2]
+
+
+def test_a_users_code_that_was_not_recorded_is_not_taken_on_trust(tmp_path, no_compiling):
+    with pytest.raises(hrl.InputError, match=r"its code was not recorded by release 0\.2\.0"):
+        repeat("actor-critic", tmp_path, learner=type("ActorCritic", (hrl.ActorCritic,), {}, abstract=True)())

@@ -69,6 +69,20 @@ def test_a_signal_saves_and_exits_cleanly(number, status, tmp_path):
     assert hrl.load(tmp_path).timing.frames > 0
 
 
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), slow(signal.SIGTERM, 143)])
+def test_a_signal_stops_an_evaluation_that_would_take_hours(number, status, tmp_path):
+    command = f"run random gymnax:Pendulum-v1 --seeds 1 --frames 9 --evals 1 --eval-episodes 1e6 --out {tmp_path}"
+    arguments = [*command.split(), "--set", "env.max_steps_in_episode=1e6"]
+    process = python("import signal; signal.signal(2, signal.default_int_handler); import hrl_jax.__main__", *arguments)
+    deadline = time.monotonic() + 200
+    while len(list(tmp_path.glob("locks/*"))) < 2 and process.poll() is None and time.monotonic() < deadline:
+        time.sleep(0.01)
+    time.sleep(1)
+    process.send_signal(number)
+    assert "Traceback" not in finish(process, status)
+    assert hrl.load(tmp_path).timing.frames == 9
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("deep", [False, True])
 def test_two_devices_give_the_same_bits(deep, unbroken, tmp_path):

@@ -82,19 +82,18 @@ def test_a_frame_copies_no_table():
     assert not any(re.search(r"\[\d+,(104|257),[\d,]+\]\S* copy\(", body) for body in loops)
 
 
-def test_numeric_settings_seeds_budgets_and_resumes_share_one_trace(tmp_path):
-    traces = []
+def test_numeric_settings_seeds_budgets_and_resumes_share_one_compilation(tmp_path, monkeypatch):
+    compiled, compile = [], program.Program._compile
+    monkeypatch.setattr(program.Program, "_compile", lambda self, f: compiled.append(f) or compile(self, f))
 
     class Traced(hrl.OptionCritic):
-        def update(self, *arguments):
-            traces.append(self)
-            return super().update(*arguments)
+        pass
 
     grid = {"critic_rate": [0.1, 0.5], "env.slip": [0, 0.3], "framework": ["baseline", "psif-2s", "psif-1s"]}
     for seeds in (2, 40):
         hrl.sweep(Traced(), CORRIDOR, grid=grid, seeds=seeds, frames=50, block_size=24, out=tmp_path)
     hrl.sweep(Traced(epsilon=0.3), CORRIDOR.replace(max_steps=9), seeds=8, episodes=7)
-    assert len(traces) == 1
+    assert compiled.count(program.advance) == 1
 
 
 def test_a_diverged_run_has_no_later_evaluations():
