@@ -57,7 +57,7 @@ def _items(text: str) -> list[str]:
 
 def _seeds(text: str) -> Any:
     text = text.strip()
-    if re.fullmatch(r"\d{1,3}(,\d{3}){1,2}", text):
+    if re.fullmatch(r"\d{1,3},\d{3}|\d\d?(,\d{3}){2}|\d{1,3}(,0\d\d)+", text):
         raise InputError(
             f"--seeds {text} could be a count or a list; "
             f"write the count as {text.replace(',', '')}, or end the list with a comma"

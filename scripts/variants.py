@@ -1,4 +1,4 @@
-"""The effect of each variant of tabular option-critic on Fourrooms, and proximal option-critic on a Brax task."""
+"""The effect of each variant of tabular option-critic on Fourrooms."""
 
 import argparse
 import dataclasses
@@ -57,19 +57,10 @@ def tabular(seeds: int) -> pd.DataFrame:
     return pd.DataFrame(rows).T.fillna("").rename_axis("variant")
 
 
-def brax(seeds: int) -> pd.DataFrame:
-    learners = ["random", "ppo", "proximal-option-critic"]
-    runs = hrl.sweep(learners, "brax:inverted_pendulum", seeds=seeds, frames=150_000, evals=1, eval_episodes=16)
-    return runs.scores("return").T.round()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["tabular", "brax"])
-    parser.add_argument("--seeds", type=int, help="256 for tabular and 3 for brax by default")
-    arguments = parser.parse_args()
-    table = tabular(arguments.seeds or 256) if arguments.part == "tabular" else brax(arguments.seeds or 3)
-    print(hrl.analysis.to_markdown(table))
+    parser.add_argument("--seeds", type=int, default=256)
+    print(hrl.analysis.to_markdown(tabular(parser.parse_args().seeds)))
 
 
 if __name__ == "__main__":

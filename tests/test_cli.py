@@ -72,6 +72,7 @@ def test_list(cli):
         ("run option-critic fourrooms --episodes 5 --set epsilon", "needs NAME=VALUE"),
         ("run option-critic fourrooms --episodes 5 --seeds 4,096", "write the count as 4096"),
         ("run option-critic fourrooms --episodes 5 --seeds 8,192", "write the count as 8192, or end the list"),
+        ("run dqn fourrooms --episodes 5 --set hidden=1,024", "write a thousand as 1000"),
         ("run dqn fourrooms --episodes 5 --grid capacity=50,000", "write a thousand as 1000"),
         ("run option-critic fourrooms --episodes 5 --plot a.txt", "picture type"),
         ("run option-critic missing.toml --episodes 5", "cannot read missing.toml"),

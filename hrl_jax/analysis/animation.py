@@ -17,6 +17,7 @@ from hrl_jax.core.cache import cached_compilations
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.settings import as_number
 from hrl_jax.envs import Grid, Minecraft
+from hrl_jax.envs.wrappers import Stepped
 from hrl_jax.training.agent import Agent
 
 
@@ -66,8 +67,8 @@ def _goal_scene(agent: Agent, states: Any, subgoals: np.ndarray) -> _Scene:
 def animate(agent: Agent, path: str | Path, *, episode: int = 0, frames: int = 200) -> Path:
     """Saves a GIF of episode number `episode`, cut after `frames` frames."""
     path, goals = Path(path), hasattr(agent.env, "outline")
-    if not (goals or isinstance(agent.env, Grid | Minecraft)):
-        raise InputError(f"only grid worlds, Minecraft and the robots can be drawn, and not {agent.env.name}")
+    if isinstance(agent.spaces.env, Stepped) or not (goals or isinstance(agent.env, Grid | Minecraft)):
+        raise InputError(f"only grid worlds, Minecraft and the robots can be drawn, and not {type(agent.env).__name__}")
     if path.suffix.lower() != ".gif":
         raise InputError(f"an animation is a GIF; name it {path.with_suffix('.gif').name}")
     played = agent.rollout(as_number("episode", episode, int, 0), as_number("frames", frames, int, 1, 2000))

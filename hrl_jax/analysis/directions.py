@@ -33,7 +33,8 @@ def _more_is_better(results: Results, settings: list[Setting], metric: str) -> b
     if metric in env.get("directions", {}):
         return env["directions"][metric] == "max"
     if metric == "steps":
-        return results.main_metric_of(settings[0]) != "steps" and _lasting_pays(results, settings)
+        to_a_goal = env["class"].startswith("hrl_jax.") and results.main_metric_of(settings[0]) != "return"
+        return not to_a_goal and _lasting_pays(results, settings)
     return metric.endswith("_share") or not (metric == "excess_steps" or metric.startswith("time_"))
 
 

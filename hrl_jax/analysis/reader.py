@@ -16,6 +16,7 @@ class Reader:
     def __init__(self, folder: Folder, manifest: Manifest, seeds: np.ndarray) -> None:
         self.folder = folder
         self.headers: dict[str, Header] = {}
+        self._diverged: dict[str, np.ndarray] = {}  # by block
         self._spans = collections.defaultdict(list)  # by job: (block, its row for `start`, start, stop)
         jobs, ordered = {setting.job for setting in manifest.settings}, np.sort(seeds)
         for name, spans in manifest.blocks.items():
@@ -54,6 +55,26 @@ class Reader:
         for name, positions, _ in self.locate(job, seeds):
             done[positions] = self.headers[name].segments
         return done
+
+    def _divergences(self, name: str) -> np.ndarray:
+        with open_block(self.folder.block(name)) as block:
+            frames = np.where((stored := block.variable("diverged")) < 0, np.nan, stored)
+            if "eval_return" not in block.header.variables:
+                return frames
+            done = (slice(None), slice(block.header.segments))
+            failed = ~np.isfinite(block.variable("eval_return", done)).all(-1)
+            return np.fmin.reduce(
+                np.column_stack([frames, np.where(failed, block.variable("frames_at_eval", done), np.nan)]), 1
+            )
+
+    def diverged_at(self, job: str, seeds: np.ndarray) -> np.ndarray:
+        """The frame at which each run met a number that was not finite, in training or in an evaluation; or NaN."""
+        frames = np.full(len(seeds), np.nan)
+        for name, positions, rows in self.locate(job, seeds):
+            if name not in self._diverged:
+                self._diverged[name] = self._divergences(name)
+            frames[positions] = self._diverged[name][rows]
+        return frames
 
     def read(
         self, variable: str, job: str, seeds: np.ndarray, *columns: np.ndarray, dtype: type = np.float32

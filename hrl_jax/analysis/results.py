@@ -62,7 +62,6 @@ class Results:
         self.seeds = from_ranges(manifest.seeds) if seeds is None else seeds
         self.protocol, self.grid = manifest.protocol, manifest.grid
         self.reader = Reader(folder, manifest, self.seeds)
-        self._diverged: dict[str, np.ndarray] = {}
 
     @property
     def path(self) -> Path:
@@ -159,16 +158,7 @@ class Results:
 
     def diverged_at(self, setting: Setting) -> np.ndarray:
         """The frame at which each seed diverged, in training or in an evaluation, or NaN."""
-        if (job := setting.job) not in self._diverged:
-            frames = self.reader.read("diverged", job, self.seeds, dtype=float)
-            frames[frames < 0] = np.nan
-            evals, modes = np.arange(self.protocol.evals), np.arange(len(self.record(setting)["modes"]))
-            failed = ~np.isfinite(self.reader.read("eval_return", job, self.seeds, evals, modes)).all(-1)
-            if failed.any():  # or were not reached, which leaves their frames NaN
-                times = np.where(failed, self.read_evals("frames", setting, self.seeds, evals), np.nan)
-                frames = np.fmin(frames, np.fmin.reduce(times, 1))
-            self._diverged[job] = frames
-        return self._diverged[job]
+        return self.reader.diverged_at(setting.job, self.seeds)
 
     def sound(self, setting: Setting) -> np.ndarray:
         """Whether each seed has finished without diverging."""

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 _DEEPEST = 8  # objects that refer to each other would otherwise never end
+_FUNCTION = re.compile(r"[\w.<>]++-[0-9a-f]{16}")  # as `describe` gives one
 
 
 def class_name(cls: type) -> str:
@@ -73,7 +74,7 @@ def portable(description: Any) -> Any:
         return inner | ({"class": str(inner["class"]).rpartition(".")[2]} if "class" in inner else {})
     if isinstance(description, list):
         return list(map(portable, description))
-    is_function = isinstance(description, str) and re.fullmatch(r"[\w.<>]+-[0-9a-f]{16}", description)
+    is_function = isinstance(description, str) and _FUNCTION.fullmatch(description)
     return description.rpartition(".")[2] if is_function else description
 
 

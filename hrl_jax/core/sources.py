@@ -84,8 +84,10 @@ class _Walk:
     def value(self, value: Any, depth: int = 0) -> Any:
         """Data as it is. Code and objects stand as their names, and are visited later."""
         inner, self.left = functools.partial(self.value, depth=depth + 1), self.left - 1
-        if value is None or isinstance(value, bool | int | float | str):
+        if value is None or isinstance(value, bool | int | float):
             return describe(value)
+        if isinstance(value, str):  # which may be a secret, and run folders are shared
+            return digest(value)
         if depth > _DEEPEST or self.left < 0 or isinstance(value, jax.core.Tracer | types.ModuleType):
             return type(value).__name__
         if isinstance(value, np.ndarray | np.generic | jax.Array):

@@ -67,16 +67,19 @@ def _without_auto_reset(cls: type) -> type:
     return type(cls.__name__, (cls, _NoAutoReset), {"__eq__": object.__eq__, "__hash__": object.__hash__})
 
 
-def _copied(env: Any, resets: list[bool]) -> Any:
+def _copied(env: Any, resets: list[str]) -> Any:
     """A copy of every layer, with no auto-reset at the centre. `resets` grows if a layer resets all the same."""
     name = _inner_name(env)
     cls: Any = type(env)
     copy: Any = object.__new__(cls if name else _without_auto_reset(cls))
     vars(copy).update(vars(env))
-    if name:
-        vars(copy)[name] = _copied(getattr(env, name), resets)
-    else:
-        vars(copy)["reset_env"] = lambda *given, **named: resets.append(True) or env.reset_env(*given, **named)  # type: ignore[func-returns-value]
+
+    def noted(method: str, *given: Any, **named: Any) -> Any:
+        resets.append(method)
+        return getattr(env, method)(*given, **named)
+
+    watched = {method: functools.partial(noted, method) for method in ("reset", "reset_env")}
+    vars(copy).update({name: _copied(getattr(env, name), resets)} if name else watched)
     return copy
 
 
@@ -106,7 +109,7 @@ class Stepped:
         return observation, SteppedState(state, jnp.bool_(False))
 
     def step_env(self, key: jax.Array, state: SteppedState, action: Any, params: Any) -> tuple[Any, ...]:
-        resets: list[bool] = []
+        resets: list[str] = []
         stepped = _copied(self.env, resets).step(key, state.state, action, params)
         if len(stepped) != 6:
             raise InputError(

@@ -1,6 +1,7 @@
 """The networks that every deep learner shares."""
 
 import math
+import re
 from typing import Any, ClassVar, Literal
 
 import flax.linen as nn
@@ -24,6 +25,8 @@ def as_widths(widths: Any) -> tuple[int, ...]:
         if isinstance(widths, str)
         else np.atleast_1d(widths).tolist()
     )
+    if isinstance(widths, str) and re.search(r",0\d\d", widths):
+        raise InputError(f"a comma parts the layers of {widths!r}; write a thousand as 1000")
     if len(listed) > 32:
         raise InputError(f"{len(listed)} hidden layers are too many; the limit is 32")
     return tuple(as_number("a hidden layer's width", width, int, 1, 16_384) for width in listed if width != "")

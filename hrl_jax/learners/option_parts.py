@@ -11,7 +11,6 @@ from scipy.sparse import csgraph
 from hrl_jax import hierarchy
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.tables import Entry, best, moved, read, sample, total
-from hrl_jax.envs.finite import has_model
 from hrl_jax.hierarchy import Masks
 from hrl_jax.learners.option_levels import Junction, OptionTables, junction
 from hrl_jax.learners.option_targets import Arrival, arrival_value, deliberated, termination_gradient
@@ -92,7 +91,7 @@ class Eigenoptions(Variant):
 
     def extend(self, tables: OptionTables, spaces: Spaces) -> OptionTables:
         (states, options), env = tables.high.shape, spaces.env
-        if not has_model(env) or not (least := (options + 3) // 2) <= states <= _MOST_EIGENSTATES:
+        if not hasattr(env, "model") or not (least := (options + 3) // 2) <= states <= _MOST_EIGENSTATES:
             raise InputError(
                 f"eigenoptions need a finite model with {(options + 3) // 2} to {_MOST_EIGENSTATES:,} states"
             )

@@ -16,6 +16,7 @@ from hrl_jax import exact, hierarchy
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.settings import as_number, setting
 from hrl_jax.core.tables import read, sample, total, write
+from hrl_jax.envs.finite import has_model
 from hrl_jax.exact import TaskTree, stages
 from hrl_jax.learners.protocol import Context, Decision, Learner, Spaces, Transition, only_frame
 
@@ -41,7 +42,10 @@ def _as_tree(tree: Any) -> TaskTree | tuple[int, ...]:
 def _built(tree: Any, spaces: Spaces) -> TaskTree:
     with jax.core.eval_context():
         if not isinstance(tree, TaskTree):
-            tree = exact.default_tree(spaces.env) if tree is None else exact.subgoal_tree(spaces.env, tree)
+            env = spaces.env
+            if hasattr(env, "model") and not has_model(env):  # a tree needs only the map, which a subclass inherits
+                env = env.model(env.default_params)
+            tree = exact.default_tree(env) if tree is None else exact.subgoal_tree(env, tree)
         return jax.tree.map(lambda leaf: leaf.astype(np.float32) if leaf.dtype == float else leaf, tree)
 
 

@@ -76,9 +76,9 @@ def _versions() -> str:
     return ", ".join([f"hrl-jax {hrl_jax.__version__}", *packages, "python {}.{}".format(*sys.version_info)])
 
 
-def _identified(part: Any, form: Any, trace_all: Callable[[Trace], None], is_own: bool = False) -> Code:
-    found, form = sources(part), digest(portable(describe(form)))
-    if not (is_own or found.own or not in_library(type(part).__module__)):
+def _identified(parts: list[Any], form: Any, trace_all: Callable[[Trace], None], is_own: bool = False) -> Code:
+    found, form = sources(parts), digest(portable(describe(form)))
+    if not (is_own or found.own or not in_library(type(parts[0]).__module__)):
         return Code(form, {}, found.library, _versions())
     forget_old_values(found.arrays)
     programs = {}
@@ -126,7 +126,8 @@ def env_code(spaces: Spaces, params: Any) -> Code:
 
     wrapped = isinstance(env, Stepped)
     with spaces.tracing(), naming_untraceable(env):
-        return _identified(env.env if wrapped else env, [env, _static(params), spaces.signature], trace_all, wrapped)
+        parts = [env.env if wrapped else env, params]
+        return _identified(parts, [env, _static(params), spaces.signature], trace_all, wrapped)
 
 
 def learner_code(spaces: Spaces, config: loop.Config) -> Code:
@@ -150,4 +151,4 @@ def learner_code(spaces: Spaces, config: loop.Config) -> Code:
             trace("execution", execution, config, run)
 
     with spaces.tracing():
-        return _identified(config.learner, [_static(config), spaces.code if spaces.own else ""], trace_all)
+        return _identified([config.learner], [_static(config), spaces.code if spaces.own else ""], trace_all)

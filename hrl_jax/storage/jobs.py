@@ -37,14 +37,7 @@ class Identified(dict[Any, Code]):
         self.token = object()
 
 
-_SOUND: set[str] = set()  # the computations of environments that have passed
-
-
-def _check_once(spaces: Spaces, world: World) -> None:
-    if spaces.code not in _SOUND:
-        with spaces.tracing(), jax.core.eval_context():
-            check_world(world, strict=False)
-        _SOUND.add(spaces.code)
+_SOUND: set[str] = set()  # the computations of the environments that have passed the checker
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -69,13 +62,22 @@ class Job:
         return self.identified[key]
 
     @functools.cached_property
-    def _identity(self) -> tuple[Spaces, dict[str, Code]]:
+    def _env_identity(self) -> tuple[Spaces, Code]:
         spaces = dataclasses.replace(Spaces.of(self.world), token=self.identified.token)
         env = self._once(spaces, self.config.params, env_code)
         watched = bool(env.programs or self.world.params.max_steps_in_episode > MAX_STEPS)
-        spaces = dataclasses.replace(spaces, code=env.computation, own=bool(env.programs), watched=watched)
-        if spaces.own:
-            _check_once(spaces, self.world)
+        return dataclasses.replace(spaces, code=env.computation, own=bool(env.programs), watched=watched), env
+
+    def check_env(self) -> None:
+        """Raises `InputError` for a user's environment that fails the checker's quick tests."""
+        if (spaces := self._env_identity[0]).own and spaces.code not in _SOUND:
+            with spaces.tracing():
+                check_world(self.world, strict=False)
+            _SOUND.add(spaces.code)
+
+    @functools.cached_property
+    def _identity(self) -> tuple[Spaces, dict[str, Code]]:
+        spaces, env = self._env_identity
         learner = self._once(spaces, self.config, learner_code)
         token = spaces.token if env.programs or learner.programs else None
         spaces = dataclasses.replace(spaces, code=spaces.code + learner.computation, token=token)
@@ -83,7 +85,6 @@ class Job:
 
     @property
     def spaces(self) -> Spaces:
-        """Raises `InputError` for a user's environment that fails the checker's quick tests."""
         return self._identity[0]
 
     @property

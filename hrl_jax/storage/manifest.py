@@ -134,15 +134,11 @@ class Manifest:
             raise StorageError(f"{folder.manifest} is damaged or is not a manifest of hrl-jax ({error})") from None
 
     def encode(self) -> bytes:
+        used = {name for job in self.jobs.values() for name in job["code"].values()}
         fields = vars(self) | {
             "protocol": describe(self.protocol)["settings"],
             "settings": [entry._asdict() for entry in self.settings],
-            "code": {
-                name: dataclasses.asdict(self.code[name])
-                for job in self.jobs.values()
-                for name in job["code"].values()
-                if name
-            },
+            "code": {name: dataclasses.asdict(code) for name, code in self.code.items() if name in used},
         }
         return json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=1).encode()
 

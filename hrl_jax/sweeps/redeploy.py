@@ -77,6 +77,7 @@ def evaluate(
     records, kinds, manifest = {}, {}, dataclasses.replace(runs.manifest, code={})
     planned: dict[Any, list[Span]] = {}
     for name, job in jobs.items():
+        job.check_env()
         record = runs.manifest.jobs[name]
         modes = list(dict.fromkeys([*record["modes"], *extra * (record["depth"] > 1)]))
         for each in modes:

@@ -96,6 +96,7 @@ def make_request(grid: Grid, seeds: np.ndarray, protocol: Protocol, devices: Any
     jobs: dict[str, Job] = {}
     new = collections.defaultdict(list)
     for (labels, job, ignored), deployment in zip(points, deployments, strict=True):
+        job.check_env()
         alike = known[digest(portable(job.description))]
         name = next((name for name, entry in alike.items() if _serves(job, deployment, *entry)), "")
         if not name:

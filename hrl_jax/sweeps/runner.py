@@ -57,6 +57,7 @@ class Runner:
         self.planner = Planner(self.request, self.folder, self.machine)
         self.sizes: dict[Kind, int] = {}
         self.clock, self.stop, self.lock = Clock(), threading.Event(), threading.Lock()
+        self.signalled = threading.Event()  # unlike an error, which waits for the other blocks to be saved
 
     def work_left(self, manifest: Manifest) -> dict[Kind, int]:
         left = {kind: size_of(spans) for kind, spans in self.planner.unplanned(manifest).items()}
@@ -107,7 +108,10 @@ class Runner:
                 return manifest
             if not waiting:
                 self.bar.expect(sum(size_of(manifest.blocks[name]) for name in blocks))
-            with stopping_on_signals(self.stop, self.folder), ThreadPoolExecutor(self.machine.workers) as pool:
+            with (
+                stopping_on_signals(self.folder, self.stop, self.signalled),
+                ThreadPoolExecutor(self.machine.workers) as pool,
+            ):
                 turns = [pool.submit(self._take, name, manifest.blocks[name], kind) for name, kind in blocks.items()]
                 waiting = not all([turn.result() for turn in turns])  # noqa: C419  # every error must surface
                 self.stop.wait(_POLL_SECONDS * waiting)
@@ -146,10 +150,10 @@ class Runner:
             block.seconds["compile_s"] = block.seconds.get("compile_s", 0.0) + self.setup_s
             self.setup_s = 0.0
         with self.clock.charge(block.seconds, "compile_s"):
-            interruptibly(lambda: list(map(block.program.compiled, sizing.functions(self.protocol))), self.stop)
+            interruptibly(lambda: list(map(block.program.compiled, sizing.functions(self.protocol))), self.signalled)
         if not resume:
             with self.clock.charge(block.seconds, "train_s"):
-                interruptibly(lambda: block.begin(self.request.jobs), self.stop)
+                interruptibly(lambda: block.begin(self.request.jobs), self.signalled)
         return block
 
     def _save(self, name: str, block: Block) -> float:
@@ -167,12 +171,12 @@ class Runner:
             if time.perf_counter() >= due and not self.folder.temporary:
                 due = self._save(name, block)
             with self.clock.charge(block.seconds, "train_s"):
-                trained = interruptibly(block.train, self.stop)
+                trained = interruptibly(block.train, self.signalled)
                 self.bar.report(name, *block.progress())
             if not trained:
                 try:
                     with self.clock.charge(block.seconds, "eval_s"):
-                        block.end_segment(interruptibly(block.evaluate, self.stop))
+                        block.end_segment(interruptibly(block.evaluate, self.signalled))
                 except Abandoned:  # which leaves the runs as they are, unlike training
                     break
                 self._call_back(name, block)

@@ -23,6 +23,7 @@ import helper
 from toys import Chain
 
 SCALE, TABLE = 1.0, np.ones(100)
+TOKEN = "secret"
 
 @jax.jit
 def jitted(x):
@@ -30,6 +31,7 @@ def jitted(x):
 
 def make(bonus):
     class Mine(Chain):
+        token = TOKEN
         prize = 1.0
 
         def pay(self, arrived):
@@ -60,7 +62,7 @@ def define(tmp_path, monkeypatch):
 @pytest.fixture
 def unchecked(monkeypatch):
     """The checker's random play takes longer than all else here."""
-    monkeypatch.setattr(jobs, "_check_once", lambda *_: None)
+    monkeypatch.setattr(jobs.Job, "check_env", lambda *_: None)
 
 
 EDITS = {
@@ -82,6 +84,7 @@ def test_every_edit_is_named_and_a_comment_or_a_move_still_resumes(define, tmp_p
     out = tmp_path / "runs"
     hrl.sweep("random", define().env, out=out, **SMALL)
     before = block_stamps(out), (out / "manifest.json").read_bytes()
+    assert b"secret" not in before[1]
     for message, edit in EDITS.items():
         with pytest.raises(hrl.InputError, match=f"holds another experiment: in the env, {message}"):
             hrl.sweep("random", define(*edit).env, out=out, **SMALL | {"seeds": 3})
@@ -180,13 +183,13 @@ def code_of(env):
     return jobs.Job(hrl.Random(), as_world(env)).code["env"]
 
 
-def test_under_another_release_the_source_decides(define, unchecked):
+def test_under_another_release_the_source_decides(define):
     old = dataclasses.replace(code_of(define().env), versions="older", programs={"step": "traced otherwise"})
     assert identity.changes(old, code_of(define(*HARMLESS[0]).env)) == []
     assert identity.changes(old, code_of(define("x + 0", "x + 1").env)) == ["the code of shape has changed"]
 
 
-def test_a_callback_to_the_host_counts_by_its_source(unchecked):
+def test_a_callback_to_the_host_counts_by_its_source():
     def paying(prize):
         def on_host(arrived):
             return np.float32(arrived * prize)
@@ -203,7 +206,7 @@ def test_a_subclass_that_changes_the_rules_keeps_its_settings_and_loses_the_mode
             observation, state, reward, *rest = super().step_env(key, state, action, params)
             return observation, state, reward - self.goal_reward, *rest
 
-    runs = hrl.sweep("random", Costly(grid="S........G", max_steps=3, goal_reward=2), seeds=1, episodes=1, evals=1)
+    runs = hrl.sweep("tree-q", Costly(grid="S........G", max_steps=3, goal_reward=2), seeds=1, episodes=1, evals=1)
     assert means(runs, "return") == [-6]
 
 
