@@ -107,7 +107,7 @@ def _played(
     if len(chosen) == 0:
         return chosen, chosen, chosen
     states, params = agents.deployed(results, setting, job, chosen, number)
-    frames = min(int(job.world.params.max_steps_in_episode), 1000)
+    frames = int(min(job.world.params.max_steps_in_episode, 1000))
     with job.spaces.tracing():
         options, regions = _running_options(job.spaces, mode, episodes, frames, job.config.learner, states, params)
     return chosen, np.asarray(options), np.asarray(regions)

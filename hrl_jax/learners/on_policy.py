@@ -133,11 +133,17 @@ class A2C(OnPolicy):
 
     num_envs: int = setting(16, low=1, high=MAX_BATCH)
     unroll: int = setting(5, low=1, high=MAX_BATCH)
-    learning_rate: float = setting(7e-4, low=0)
+    learning_rate: float | None = setting(None, low=0, traced=True)  # by default 0.0007, or 0.002 if continuous
     gae_lambda: float = setting(1.0, low=0, high=1)
 
+    def _learning_rate(self, continuous: bool = False) -> float:
+        return (2e-3 if continuous else 7e-4) if self.learning_rate is None else self.learning_rate
+
+    def resolved(self, spaces: Spaces) -> Self:
+        return super().resolved(spaces).replace(learning_rate=self._learning_rate(is_continuous(spaces.action)))
+
     def optimiser(self) -> optax.GradientTransformation:
-        return clipped(self.max_grad_norm, optax.rmsprop(self.learning_rate, 0.99, 1e-5, eps_in_sqrt=False))
+        return clipped(self.max_grad_norm, optax.rmsprop(self._learning_rate(), 0.99, 1e-5, eps_in_sqrt=False))
 
     def policy_loss(self, log_prob: jax.Array, sample: Sample) -> jax.Array:
         return -log_prob * sample.advantage

@@ -67,7 +67,8 @@ def changes(old: Code | None, new: Code) -> list[str]:
     if old.programs == new.programs or (old.versions != new.versions and old.sources == new.sources):
         return []
     methods = [name for name in old.programs | new.programs if old.programs.get(name) != new.programs.get(name)]
-    return old.edits(new)[:3] or [f"its {methods[0]} computes something else"]
+    added = [f"{name} is new" for name in new.sources if name.startswith(CODE_OF) and name not in old.sources]
+    return old.edits(new) or added or [f"its {methods[0]} computes something else"]
 
 
 @functools.cache

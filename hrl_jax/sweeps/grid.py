@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hrl_jax.core.describe import describe
+from hrl_jax.core.describe import describe, digest
 from hrl_jax.core.errors import InputError, match_name
 from hrl_jax.core.files import match_keys
 from hrl_jax.core.settings import INT32_MAX, as_number
+from hrl_jax.core.sources import sources
 from hrl_jax.envs.registry import as_world
 from hrl_jax.envs.world import World
 from hrl_jax.hierarchy import Framework, as_framework
@@ -183,6 +184,8 @@ class Grid:
         part, labelled = next(iter(self._takers(key).values())), {}
         for value in _as_list(key, values):
             label = _label(_get(self._set(key, part, value), self.fields[key][1]))
+            if label in labelled and callable(value) and value is not labelled[label]:
+                label += f"-{digest(sources(value).own)}"  # such as two lambdas
             if label in labelled:
                 raise InputError(f"the grid lists {key} = {label} twice; keep one")
             labelled[label] = value

@@ -77,7 +77,7 @@ def stored_bytes(kind: Kind, protocol: Protocol, episodes: float) -> int:
 
 
 def least_episodes(protocol: Protocol, params: Any) -> int:
-    return protocol.episodes or protocol.size // max(int(params.max_steps_in_episode), 1)
+    return protocol.episodes or int(protocol.size // max(float(params.max_steps_in_episode), 1))
 
 
 def program_for(kind: Kind, runs: int) -> Program:

@@ -7,6 +7,7 @@ from hrl_jax.core.errors import InputError
 from hrl_jax.hierarchy import Framework
 from hrl_jax.storage.jobs import Job
 from hrl_jax.storage.manifest import Protocol
+from hrl_jax.training.loop import MAX_FRAMES
 
 
 def _last_batch(batch: int, frames: int) -> int:
@@ -36,7 +37,7 @@ def check_stages(job: Job, protocol: Protocol, optimal_steps: float | None) -> N
         last = protocol.size - 1 if protocol.frames is None else _last_batch(batch, protocol.size) // shortest
     else:
         name, length = "stage_frames", framework.stage_frames or 0
-        frames = protocol.frames or protocol.size * int(job.world.params.max_steps_in_episode)
+        frames = protocol.frames or protocol.size * int(min(job.world.params.max_steps_in_episode, MAX_FRAMES))
         last = _last_batch(batch, frames)
     if earlier * length > last:
         raise InputError(

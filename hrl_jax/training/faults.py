@@ -19,7 +19,7 @@ def fault(spaces: Spaces, transition: Transition, steps: jax.Array, limit: Any) 
         outside(spaces.env, spaces.observation, each) for each in (transition.observation, transition.next_observation)
     )
     endless = (steps >= limit) & ~transition.terminated & ~transition.truncated
-    return jnp.select([seen | (next_seen & ~transition.terminated), endless], [_OUTSIDE, _ENDLESS]).astype(jnp.int32)
+    return jnp.where(seen | (next_seen & ~transition.terminated), _OUTSIDE, jnp.int32(_ENDLESS) * endless)
 
 
 def refuse_faults(spaces: Spaces, faults: Any, seeds: np.ndarray) -> None:

@@ -137,6 +137,18 @@ def test_functions_and_factory_classes_in_one_sweep_give_their_own_results(unche
     assert (means(runs), means(runs, "steps")) == ([7, -5, 1, 1], [3, 3, 2, 8])
 
 
+def test_a_grid_over_functions_gives_each_its_own_result():
+    class Biased(hrl.Random):
+        choose: object = None
+
+        def act(self, state, memory, observation, key, context):
+            return hrl.learners.Decision(self.choose(jnp.int32(1)))
+
+    grid = {"choose": [lambda n: n + 2, lambda n: n * 2]}  # right, and left
+    runs = hrl.sweep(Biased(), hrl.envs.Grid(grid="S..G", max_steps=9), grid=grid, **SMALL)
+    assert means(runs) == [3, 9]
+
+
 SIGN = 1.0
 
 

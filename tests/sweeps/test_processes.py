@@ -54,16 +54,21 @@ def test_kills_at_random_moments_change_nothing(kills, unbroken, tmp_path):
     assert not list(tmp_path.rglob("*.draft"))
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
-def test_a_signal_saves_and_exits_cleanly(number, status, tmp_path):
-    command = f"run q-learning gridworld --seeds 4 --frames 2e9 --no-records --out {tmp_path}".split()
+def signalled(command, folder, number):
+    """A command that got a signal a second after it took its first block."""
     process = python("import signal; signal.signal(2, signal.default_int_handler); import hrl_jax.__main__", *command)
     deadline = time.monotonic() + 200
-    while len(list(tmp_path.glob("locks/*"))) < 2 and process.poll() is None and time.monotonic() < deadline:
+    while len(list(folder.glob("locks/*"))) < 2 and process.poll() is None and time.monotonic() < deadline:
         time.sleep(0.01)
     time.sleep(1)
     process.send_signal(number)
-    output = finish(process, status)
+    return process
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_signal_saves_and_exits_cleanly(number, status, tmp_path):
+    command = f"run q-learning gridworld --seeds 4 --frames 2e9 --no-records --out {tmp_path}".split()
+    output = finish(signalled(command, tmp_path, number), status)
     assert "repeat the call to go on" in output
     assert "Traceback" not in output
     assert hrl.load(tmp_path).timing.frames > 0
@@ -73,13 +78,7 @@ def test_a_signal_saves_and_exits_cleanly(number, status, tmp_path):
 def test_a_signal_stops_an_evaluation_that_would_take_hours(number, status, tmp_path):
     command = f"run random gymnax:Pendulum-v1 --seeds 1 --frames 9 --evals 1 --eval-episodes 1e6 --out {tmp_path}"
     arguments = [*command.split(), "--set", "env.max_steps_in_episode=1e6"]
-    process = python("import signal; signal.signal(2, signal.default_int_handler); import hrl_jax.__main__", *arguments)
-    deadline = time.monotonic() + 200
-    while len(list(tmp_path.glob("locks/*"))) < 2 and process.poll() is None and time.monotonic() < deadline:
-        time.sleep(0.01)
-    time.sleep(1)
-    process.send_signal(number)
-    assert "Traceback" not in finish(process, status)
+    assert "Traceback" not in finish(signalled(arguments, tmp_path, number), status)
     assert hrl.load(tmp_path).timing.frames == 9
 
 

@@ -48,6 +48,11 @@ def test_a_rare_observation_outside_its_space_is_caught(env, options):
         hrl.sweep("q-learning", env, seeds=1, **options)
 
 
+def test_an_infinite_time_limit_does_not_make_an_evaluation_endless():
+    with pytest.raises(hrl.InputError, match="16,777,216 frames"):
+        hrl.sweep("random", toy(still, limit=float("inf")), seeds=1, frames=1, evals=1, eval_episodes=1)
+
+
 @pytest.mark.parametrize("options", [{"episodes": 1, "evals": 0}, {"frames": 1, "evals": 1}])
 def test_an_episode_whose_clock_stops_late_does_not_run_for_ever(options):
     class Stalling(Counter):
