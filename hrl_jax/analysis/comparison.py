@@ -122,7 +122,7 @@ class Comparison:
             grouped.setdefault((label, pair.versus), []).append(pair)
 
         def row(tasks: list[Pair]) -> dict[str, Any]:
-            samples = [self.samples(task)[0] for task in sorted(tasks, key=lambda task: task.ours.job)]
+            samples = [self.samples(task)[0] for task in sorted(tasks, key=lambda task: task.ours.sort_key())]
             ours = [sign * sides[0].values for sides in samples]
             theirs = [sign * sides[1].values if sides[1:] else np.zeros(0) for sides in samples]
             chance = columns("probability", statistics.probability_of_improvement(ours, theirs, bootstrap), "")
@@ -130,7 +130,6 @@ class Comparison:
             every = (side for sides in samples for side in sides)
             return {"versus": tasks[0].versus} | chance | counts(*every) | {"unlike": unlike}
 
-        firsts = ~pd.Index(
-            list(zip(index, (pair.versus for pair in self.pairs), strict=True)), tupleize_cols=False
-        ).duplicated()
+        places = {id(pair): place for place, pair in enumerate(self.pairs)}
+        firsts = [places[id(tasks[0])] for tasks in grouped.values()]
         return _without_routine_columns(table(row, grouped.values(), index[firsts]))

@@ -13,7 +13,7 @@ _SETTINGS, _SEEDS, _EPISODES = 16, 256, 200  # that are looked at
 
 def _lasting_pays(results: Results, settings: list[Setting]) -> bool:
     """Whether longer episodes go with success or, where none is reported, with a higher return."""
-    seeds, chosen = np.sort(results.seeds)[:_SEEDS], sorted(settings, key=lambda setting: setting.job)[:_SETTINGS]
+    seeds, chosen = np.sort(results.seeds)[:_SEEDS], sorted(settings, key=Setting.sort_key)[:_SETTINGS]
 
     def read(name: str, setting: Setting) -> np.ndarray:
         if results.protocol.evals:
@@ -30,8 +30,8 @@ def _lasting_pays(results: Results, settings: list[Setting]) -> bool:
 
 def _more_is_better(results: Results, settings: list[Setting], metric: str) -> bool:
     env = results.record(settings[0])["training"]["env"]
-    if metric in env.get("directions", {}):
-        return env["directions"][metric] == "max"
+    if metric in env.get("metric_directions", {}):
+        return env["metric_directions"][metric] == "max"
     if metric == "steps":
         to_a_goal = env["class"].startswith("hrl_jax.") and results.main_metric_of(settings[0]) != "return"
         return not to_a_goal and _lasting_pays(results, settings)

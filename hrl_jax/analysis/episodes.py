@@ -121,6 +121,8 @@ class Episodes:
 
         Also whether the one that spans it was cut short.
         """
+        if by == "episodes" and self.slots > 1:  # along which a long episode is no wider than a short one
+            return dataclasses.replace(self, slot=None).binned(edges, by)
         values, ends = self._by_slot(self.values), np.nan_to_num(self._by_slot(self.ends(by)), nan=np.inf)
         ended = np.apply_along_axis(np.searchsorted, -1, ends, edges, side="right")
         before, after = ((0, 0), (0, 0), (1, 0)), ((0, 0), (0, 0), (0, 1))

@@ -136,9 +136,7 @@ def groups(results: Results, over: str | Sequence[str] | None) -> tuple[list[lis
     grouped = dict[Any, list[Setting]]()
     for label, setting in zip(others, results.settings, strict=True):
         grouped.setdefault(label, []).append(setting)
-    # So that neither a resample nor a tie depends on the grid's order.
-    ordered = [sorted(group, key=lambda setting: str(sorted(setting.labels.items()))) for group in grouped.values()]
-    return ordered, others.unique()
+    return [sorted(group, key=Setting.sort_key) for group in grouped.values()], others.unique()
 
 
 def task_scores(samples: list[Sample], over: Any, normalise: Any) -> list[np.ndarray]:

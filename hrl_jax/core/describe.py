@@ -69,7 +69,7 @@ def describe(value: Any, depth: int = 0) -> Any:
 def portable(description: Any) -> Any:
     """A description less what changes no run: the module that code stands in, and how results are shown."""
     if isinstance(description, dict):
-        shown = ("main_metric", "directions") if "class" in description else ()
+        shown = ("main_metric", "metric_directions") if "class" in description else ()
         inner = {key: portable(value) for key, value in description.items() if key not in shown}
         return inner | ({"class": str(inner["class"]).rpartition(".")[2]} if "class" in inner else {})
     if isinstance(description, list):

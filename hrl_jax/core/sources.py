@@ -17,9 +17,10 @@ from hrl_jax.core.describe import describe, digest
 
 CODE_OF = "the code of "
 _LIBRARIES = ("hrl_jax", "gymnax")
-_TOOLS = {"jax", "jaxlib", "flax", "optax", "chex", "numpy", "scipy", "brax", "mujoco", *sys.stdlib_module_names}
+_TOOLS = {"jax", "jaxlib", "flax", "optax", "chex", "numpy", "scipy", "brax", "mujoco", "gymnasium"}
+_TOOLS |= {"matplotlib", "seaborn", "PIL", "pandas", "xarray", *sys.stdlib_module_names}
 # A walk stops here. Tracing sees whatever lies beyond, though it cannot name it.
-_DEEPEST, _MOST_ITEMS, _MOST_VALUES = 6, 1000, 50_000
+_DEEPEST, _MOST_ITEMS, _MOST_VALUES = 6, 1000, 10_000
 
 
 class Sources(NamedTuple):
@@ -129,7 +130,7 @@ class _Walk:
             return
         self.note(cls.__module__, f"the bases of {_short(cls)}", self.value(cls.__bases__))
         for name, member in list(vars(cls).items()):
-            if not name.startswith("__") or name in ("__call__", "__getattr__"):
+            if not name.startswith(("__", "render")) or name in ("__call__", "__getattr__"):
                 self.note(cls.__module__, f"{_short(cls)}.{name}", self.value(member))
 
     def function(self, function: types.FunctionType) -> None:

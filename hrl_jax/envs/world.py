@@ -76,10 +76,10 @@ class World:
         description = describe(self.env) | {"name": self.env.name, "version": getattr(self.env, "version", None)}
         if hasattr(self.env, "main_metric"):
             description["main_metric"] = self.env.main_metric
-        if hasattr(self.env, "directions"):
-            description["directions"] = {
+        if hasattr(self.env, "metric_directions"):
+            description["metric_directions"] = {
                 name: match_name(way, ("max", "min"), f"direction of {name}")
-                for name, way in self.env.directions.items()
+                for name, way in self.env.metric_directions.items()
             }
         if isinstance(self.env, Settings):
             # A user's `default_params` may draw on more than the settings.

@@ -69,6 +69,10 @@ class Setting(NamedTuple):
     deployment: str
     ignored: list[str]  # the grid keys that mean nothing to its learner or environment
 
+    def sort_key(self) -> str:
+        """For an order in which neither a resample nor a tie depends on that of the grid."""
+        return str(sorted(self.labels.items()))
+
 
 class Span(NamedTuple):
     """The runs of one job for the seeds from `start` up to `stop`."""

@@ -181,7 +181,7 @@ class Grid:
             return self.parts[key]
         if key in _RESERVED:
             raise InputError(f"{key} cannot be a grid key, because results use that name; rename the setting")
-        part, labelled = next(iter(self._takers(key).values())), {}
+        part, labelled = next(iter(self._takers(key).values())), dict[Any, Any]()
         for value in _as_list(key, values):
             label = _label(_get(self._set(key, part, value), self.fields[key][1]))
             if label in labelled and callable(value) and value is not labelled[label]:

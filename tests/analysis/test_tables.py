@@ -59,7 +59,9 @@ def test_survival_is_ranked_by_its_own_direction():
         runs.frames_to("steps", 9)["solved"].tolist()
         == (runs.evals["steps"] >= 9).any("eval").mean("seed").values.tolist()
     )
-    declared = hrl.sweep("q-learning", toy(fall, main_metric="steps", directions={"steps": "min"}), grid=grid, **SMALL)
+    declared = hrl.sweep(
+        "q-learning", toy(fall, main_metric="steps", metric_directions={"steps": "min"}), grid=grid, **SMALL
+    )
     assert declared.best()["critic_rate"].item() == 0
 
 

@@ -5,11 +5,12 @@ import json
 import sys
 import types
 
+import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import CORRIDOR, block_stamps, finish, python, slow
+from helpers import BUILT_IN, CORRIDOR, block_stamps, finish, python, slow
 from toys import Chain, means
 
 import hrl_jax as hrl
@@ -237,3 +238,12 @@ for name in {learners}:
 """
     first, second = (python(code, PYTHONHASHSEED=seed) for seed in "12")
     assert finish(first) == finish(second)
+
+
+def test_every_named_learner_and_environment_counts_as_the_librarys_own():
+    names = [f"gymnax:{name}" for name in gymnax.registered_envs if "MNIST" not in name]  # which downloads its data
+    for name in (*hrl.envs.presets(), *names):
+        assert not code_of(name).programs, name
+        assert json.dumps(as_world(name).described())
+    for name in BUILT_IN:
+        assert not jobs.Job(hrl.learners.LEARNERS[name](), as_world(CORRIDOR)).code["learner"].programs, name
