@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from gymnax.environments.environment import Environment
 
 from hrl_jax.core.errors import InputError
+from hrl_jax.core.sources import in_library
 
 # These take the bare environment's state, or describe its rules.
 _NOT_FORWARDED = ("model", "without_params", "region")
@@ -41,7 +42,9 @@ def steps_itself(env: Any) -> bool:
     *wrappers, bare = layers(env)
     raw = [layer for layer in wrappers if _overrides(layer, "step_env", "reset_env")]
     whole = [layer for layer in wrappers if _overrides(layer, "step", "reset") and layer not in raw]
-    whole += [bare] * (isinstance(bare, Environment) and _overrides(bare, "step", "reset"))
+    # The `step` of gymnax's DeepSea differs only in keeping counts for a log.
+    if isinstance(bare, Environment) and not all(in_library(each.__module__) for each in (bare.step, bare.reset)):
+        whole.append(bare)
     if whole and raw:
         raise InputError(
             f"{type(whole[0]).__name__} changes step or reset and {type(raw[0]).__name__} changes step_env or "

@@ -21,7 +21,7 @@ from hrl_jax.sweeps.planning import Planner, header_of, size_of, warn_of_damage
 from hrl_jax.sweeps.progress import ProgressBar
 from hrl_jax.sweeps.request import Request
 from hrl_jax.sweeps.segments import segment_table
-from hrl_jax.sweeps.stopping import Abandoned, in_threads, interruptibly, stopping_on_signals
+from hrl_jax.sweeps.stopping import Abandoned, in_threads, interruptibly, stopping_on_signals, wait_for
 from hrl_jax.training.program import Kind
 
 _POLL_SECONDS = 0.5  # while other processes hold the last blocks
@@ -113,7 +113,7 @@ class Runner:
                 ThreadPoolExecutor(self.machine.workers) as pool,
             ):
                 turns = [pool.submit(self._take, name, manifest.blocks[name], kind) for name, kind in blocks.items()]
-                waiting = not all([turn.result() for turn in turns])  # noqa: C419  # every error must surface
+                waiting = not all(wait_for(turns))
                 self.stop.wait(_POLL_SECONDS * waiting)
 
     def _take(self, name: str, spans: list[Span], kind: Kind) -> bool:

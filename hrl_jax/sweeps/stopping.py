@@ -39,6 +39,16 @@ def _in_background(work: Callable[[], Result]) -> futures.Future[Result]:
     return future
 
 
+def wait_for(running: list[futures.Future[Result]]) -> list[Result]:
+    """Their results, once all have ended.
+
+    It keeps waking up, because any thread may receive a signal, and Python handles it only when the main one runs.
+    """
+    while futures.wait(running, _POLL_SECONDS).not_done:
+        pass
+    return [future.result() for future in running]
+
+
 def _exit_without_waiting(number: int) -> None:
     """The interpreter aborts if it shuts down around a thread that is still inside XLA."""
     atexit.unregister(_exit_without_waiting)
@@ -79,15 +89,16 @@ def in_threads(work: Callable[[Any], Result], items: Iterable[Any], threads: int
                 place, item = waiting.pop()
             except IndexError:
                 return
-            results[place] = work(item)
+            try:
+                results[place] = work(item)
+            except BaseException:
+                waiting.clear()
+                raise
 
-    servers = [_in_background(serve) for _ in range(min(threads, len(waiting)))]
     try:
-        futures.wait(servers, return_when=futures.FIRST_EXCEPTION)
+        wait_for([_in_background(serve) for _ in range(min(threads, len(waiting)))])
     finally:
         waiting.clear()
-    for server in futures.wait(servers).done:
-        server.result()
     return [results[place] for place in sorted(results)]
 
 

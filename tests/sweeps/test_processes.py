@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import threading
 import time
 
 import numpy as np
@@ -52,6 +53,15 @@ def test_kills_at_random_moments_change_nothing(kills, unbroken, tmp_path):
     assert hrl.load(tmp_path).reader.headers
     assert_same_runs(hrl.sweep("option-critic", CORRIDOR, out=tmp_path, **ARGUMENTS), unbroken)
     assert not list(tmp_path.rglob("*.draft"))
+
+
+def test_a_signal_that_another_thread_receives_is_heard(tmp_path):
+    def signal_this_thread(table):
+        signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+
+    with pytest.raises(SystemExit, match="143"):
+        hrl.sweep("q-learning", CORRIDOR, seeds=4, frames=10**8, evals=1000, callback=signal_this_thread, out=tmp_path)
+    assert hrl.load(tmp_path).summary()["pending"].item() == 4
 
 
 def signalled(command, folder, number):
