@@ -13,6 +13,7 @@ import typer
 
 import hrl_jax as hrl
 from hrl_jax.core.errors import InputError, match_name
+from hrl_jax.core.files import read_toml
 
 app = typer.Typer(
     help="Hierarchical reinforcement learning on JAX, thousands of seeds at a time.",
@@ -73,6 +74,13 @@ def _grid(texts: Pairs) -> dict[str, list[str]]:
         if any(re.fullmatch(r"0\d\d", item) for item in items[1:]):
             raise InputError(f"--grid {key} splits its values at every comma; write a thousand as 1000")
     return grid
+
+
+def _refuse_unreadable(*names: str | None) -> None:
+    """Before JAX is imported, which takes seconds and a gigabyte of address space."""
+    for path in map(Path, filter(None, names)):
+        if path.suffix.lower() == ".toml" and path.is_file():
+            read_toml(path)
 
 
 def _writable(path: Path) -> Path:
@@ -151,6 +159,7 @@ def run(
 ) -> None:
     """Train seeds over a grid of settings."""
     given = {name: value for name, value in locals().items() if value is not None}
+    _refuse_unreadable(learner, env)
     if distributed:
         import jax
 
@@ -202,6 +211,7 @@ def solve(
     By default the tree has subgoals at distance 5, or 8 landmark options on a map of over 400 cells.
     Without a discount, a map that has no cost per step is solved for -1 a frame.
     """
+    _refuse_unreadable(env)
     from hrl_jax.core.settings import as_number
     from hrl_jax.envs.finite import as_model
     from hrl_jax.envs.registry import as_world

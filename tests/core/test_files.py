@@ -49,6 +49,12 @@ print(len(read_toml(pathlib.Path(sys.argv[1]))))
     assert int(finish(python(code, path))) == files.MAX_ENTRIES // 64
 
 
+def test_the_command_line_refuses_such_a_file_under_a_cap_of_a_gigabyte(tmp_path):
+    (path := tmp_path / "file.toml").write_text(PAST["dotted key of too many parts"])
+    code = "import resource; resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9)); import hrl_jax.__main__"
+    assert "the limit is 32" in finish(python(code, "run", path), status=2)
+
+
 def test_no_file_of_the_users_is_taken_for_a_draft(tmp_path):
     mine = [tmp_path / name for name in ("manifest.draft", "manifest.json.draft", "evals.csv.draft")]
     for path in mine:
