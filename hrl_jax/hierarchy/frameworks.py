@@ -55,7 +55,8 @@ class Schedule(NamedTuple):
     stage_two_frame: Any
 
     def at(self, episodes: Any, frames: Any = 0) -> Stage:
-        frozen = jnp.asarray((episodes >= self.stage_two) | (frames >= self.stage_two_frame))
+        # One comparison, since two slow a tabular frame down measurably.
+        frozen = jnp.maximum(episodes - self.stage_two, frames - self.stage_two_frame) >= 0
 
         def staged(masks: Masks) -> Masks:
             return masks._replace(always=jnp.where(frozen, 1.0, masks.always))
