@@ -13,7 +13,7 @@ from hrl_jax.analysis.measures import Metric, scorer
 from hrl_jax.analysis.pairing import Pair, default_baseline, pairs
 from hrl_jax.analysis.results import Results
 from hrl_jax.analysis.statistics import Bootstrap
-from hrl_jax.analysis.summaries import Sample, columns, counts, grid_keys, present, table
+from hrl_jax.analysis.summaries import Sample, columns, counts, grid_keys, present, table, without_keys
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.settings import as_number
 
@@ -50,6 +50,7 @@ class Comparison:
         if not isinstance(self.baseline, Results):
             self.baseline = results.select(default_baseline(results) if self.baseline is None else self.baseline)
         self.pairs = pairs(results, self.baseline)
+        self.index = results.index_of([pair.label for pair in self.pairs])
 
     def samples(self, pair: Pair) -> tuple[list[Sample], dict[str, Any]]:
         """Ours, and theirs if there is a counterpart; and the columns that say how their scores were made."""
@@ -81,8 +82,8 @@ class Comparison:
                 {"versus": pair.versus} | figures | counts(*samples, **shares | sizes) | notes | {"unlike": pair.unlike}
             )
 
-        index = self.results.index_of([pair.label for pair in self.pairs])
-        return _without_routine_columns(table(whole_row, self.pairs, index, keep_censored=self.threshold is not None))
+        rows = table(whole_row, self.pairs, self.index, keep_censored=self.threshold is not None)
+        return _without_routine_columns(rows)
 
     def differences(self, bootstrap: Bootstrap) -> pd.DataFrame:
         def row(ours: np.ndarray, theirs: np.ndarray, paired: bool) -> dict[str, Any]:
@@ -114,14 +115,14 @@ class Comparison:
         return self._rows(row)
 
     def improvement(self, over: Any, bootstrap: Bootstrap) -> pd.DataFrame:
-        sign, keys = -1 if self.threshold is not None else self.chosen.sign, grid_keys(self.results, over)
-        index = self.results.index_of([pair.label for pair in self.pairs])
-        index = pd.Index(["all"] * len(index)) if len(keys) == index.nlevels else index.droplevel(keys)
-        grouped: dict[Any, list[Pair]] = {}
-        for label, pair in zip(index, self.pairs, strict=True):
-            grouped.setdefault((label, pair.versus), []).append(pair)
+        sign = -1 if self.threshold is not None else self.chosen.sign
+        index = without_keys(self.index, grid_keys(self.results, over))
+        grouped: dict[Any, list[int]] = {}
+        for place, (label, pair) in enumerate(zip(index, self.pairs, strict=True)):
+            grouped.setdefault((label, pair.versus), []).append(place)
 
-        def row(tasks: list[Pair]) -> dict[str, Any]:
+        def row(places: list[int]) -> dict[str, Any]:
+            tasks = [self.pairs[place] for place in places]
             samples = [self.samples(task)[0] for task in sorted(tasks, key=lambda task: task.ours.sort_key())]
             ours = [sign * sides[0].values for sides in samples]
             theirs = [sign * sides[1].values if sides[1:] else np.zeros(0) for sides in samples]
@@ -130,6 +131,5 @@ class Comparison:
             every = (side for sides in samples for side in sides)
             return {"versus": tasks[0].versus} | chance | counts(*every) | {"unlike": unlike}
 
-        places = {id(pair): place for place, pair in enumerate(self.pairs)}
-        firsts = [places[id(tasks[0])] for tasks in grouped.values()]
+        firsts = [places[0] for places in grouped.values()]
         return _without_routine_columns(table(row, grouped.values(), index[firsts]))

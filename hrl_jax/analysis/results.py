@@ -189,9 +189,7 @@ class Results:
         return _in_order((self.reader.variables("eval_") or list(_FIRST_METRICS)) + ["excess_steps"] * solved)
 
     def main_metric_of(self, setting: Setting) -> str:
-        env = self.record(setting)["training"]["env"]
-        # Format 1 does not name that of grids and Minecraft.
-        return env.get("main_metric", "steps" if env["class"].startswith("hrl_jax.") else "return")
+        return self.record(setting)["training"]["env"].get("main_metric", "return")
 
     @property
     def main_metric(self) -> str:

@@ -129,11 +129,13 @@ def grid_keys(results: Results, over: str | Sequence[str] | None) -> list[str]:
     return list(dict.fromkeys(match_name(key, results.grid, "grid key") for key in named))
 
 
+def without_keys(index: pd.Index, keys: list[str]) -> pd.Index:
+    return pd.Index(["all"] * len(index)) if len(keys) == index.nlevels else index.droplevel(keys)
+
+
 def groups(results: Results, over: str | Sequence[str] | None) -> tuple[list[list[Setting]], pd.Index]:
     """The settings that differ only in the keys of `over`, together, and an index of the other keys."""
-    keys, index = grid_keys(results, over), results.index()
-    others = pd.Index(["all"] * len(index)) if len(keys) == index.nlevels else index.droplevel(keys)
-    grouped = dict[Any, list[Setting]]()
+    others, grouped = without_keys(results.index(), grid_keys(results, over)), dict[Any, list[Setting]]()
     for label, setting in zip(others, results.settings, strict=True):
         grouped.setdefault(label, []).append(setting)
     return [sorted(group, key=Setting.sort_key) for group in grouped.values()], others.unique()

@@ -16,6 +16,8 @@ def _from_format_1(fields: dict[str, Any]) -> None:
     for record in fields["jobs"].values():
         settings = record["training"]["learner"]["settings"]
         record |= {"num_envs": settings.get("num_envs", 1), "code": {"env": None, "learner": None}}
+        if (env := record["training"]["env"])["class"].startswith("hrl_jax."):
+            env.setdefault("main_metric", "steps")  # grids and Minecraft did not name theirs
     trained = [record["training"]["learner"] for record in fields["jobs"].values()]
     on_policy = {learner["class"] for learner in trained if learner["settings"].keys() >= _ON_POLICY}
     for learner in (*trained, *fields["base"]["learner"].values()):
