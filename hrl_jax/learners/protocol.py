@@ -94,7 +94,7 @@ class Transition(NamedTuple):
     next_observation: Any  # the true one, even when the episode ended
     terminated: jax.Array  # nothing follows, so do not bootstrap
     truncated: jax.Array  # cut by the time limit, so bootstrap
-    valid: jax.Array  # false for frames past the budget, which must teach nothing
+    valid: jax.Array  # false for frames past the budget or the stage, which must teach nothing
     extras: Any
 
 

@@ -72,6 +72,7 @@ def conflicts(stored: Manifest, asked: Manifest) -> Iterator[str]:
         yield "its agents were only evaluated there, and trained elsewhere"
     else:
         yield from differences(describe(stored.protocol), describe(asked.protocol))
+        yield from (record["superseded"] for record in stored.jobs.values() if "superseded" in record)
         for role in stored.base:
             yield from _of_base(stored, asked, role)
         yield from _of_shared_points(stored, asked)

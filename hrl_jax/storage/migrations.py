@@ -16,6 +16,9 @@ def _from_format_1(fields: dict[str, Any]) -> None:
     for record in fields["jobs"].values():
         settings = record["training"]["learner"]["settings"]
         record |= {"num_envs": settings.get("num_envs", 1), "code": {"env": None, "learner": None}}
+        batched = record["num_envs"] * settings.get("unroll", 1) > 1
+        if batched and record["training"]["framework"].get("staged") and fields["protocol"]["frames"] is None:
+            record["superseded"] = "release 0.2.0 let a batch run past the end of its stage, which changes these runs"
         if (env := record["training"]["env"])["class"].startswith("hrl_jax."):
             env.setdefault("main_metric", "steps")  # grids and Minecraft did not name theirs
     trained = [record["training"]["learner"] for record in fields["jobs"].values()]

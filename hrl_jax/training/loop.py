@@ -140,6 +140,15 @@ def _collect(player: Player, config: Config, run: Run, active: jax.Array, budget
     return run._replace(episodes=episodes, spent=count), batch, totals
 
 
+def _batch_limit(config: Config, spent: Count, budget: Count) -> Count:
+    """Under an episode budget a batch ends with its stage, or one batch could take all the episodes of the next."""
+    if not config.learner.batched or config.learner.depth == 1:
+        return budget
+    ahead = (config.schedule.stage_two > spent.episodes) & (budget.frames == MAX_FRAMES)
+    next_stage = jnp.where(ahead, config.schedule.stage_two, INT32_MAX).min()
+    return budget._replace(episodes=jnp.minimum(budget.episodes, next_stage))
+
+
 def iterate(spaces: Spaces, config: Config, run: Run, pause: Count, budget: Count) -> Run:
     """Collects one batch and learns from it. A run that is not `running` is left as it is.
 
@@ -147,7 +156,7 @@ def iterate(spaces: Spaces, config: Config, run: Run, pause: Count, budget: Coun
     """
     learner, active = config.learner, running(run, pause)
     player = _player(spaces, config, learner.deployed(run.state), run.spent, budget)
-    played, batch, totals = _collect(player, config, run, active, budget)
+    played, batch, totals = _collect(player, config, run, active, _batch_limit(config, run.spent, budget))
     key = jax.random.fold_in(Streams.of(config.seed).update, run.updates)
     state, loss = learner.update(run.state, batch, key, player.context)
     if not learner.ignores_invalid:

@@ -72,3 +72,14 @@ def test_an_unfinished_folder_ends_as_an_unbroken_sweep_did(tmp_path):
 def test_a_users_code_that_was_not_recorded_is_not_taken_on_trust(tmp_path, no_compiling):
     with pytest.raises(hrl.InputError, match=r"its code was not recorded by release 0\.2\.0"):
         repeat("actor-critic", tmp_path, learner=type("ActorCritic", (hrl.ActorCritic,), {}, abstract=True)())
+
+
+def test_deep_stages_that_were_counted_in_whole_batches_do_not_mix_with_new_ones(tmp_path, no_compiling):
+    path = shutil.copytree(RELEASED / "deep-option-critic", tmp_path / "deep-option-critic") / "manifest.json"
+    manifest = json.loads(path.read_text())
+    manifest["protocol"] |= {"frames": None, "episodes": 1000}
+    for record in manifest["jobs"].values():
+        record["training"]["framework"] |= {"target": "sme", "staged": True, "stage_episodes": 500}
+    path.write_text(json.dumps(manifest))
+    with pytest.raises(hrl.InputError, match="let a batch run past the end of its stage"):
+        repeat("deep-option-critic", tmp_path, framework="psif-2s", frames=None, episodes=1000)

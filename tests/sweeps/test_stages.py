@@ -1,7 +1,8 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import BUILT_IN, CORRIDOR, small, small_task
+from helpers import BUILT_IN, CORRIDOR, Counter, Tape, small, small_task
 
 import hrl_jax as hrl
 from hrl_jax.storage.manifest import Protocol
@@ -20,6 +21,22 @@ def test_the_second_stage_has_half_of_any_budget(name):
     assert [by_episodes.at(episodes, 10**9).frozen.item() for episodes in (499, 500)] == [False, True]
     assert [by_frames.at(10**9, frames).frozen.item() for frames in (3199, 3200)] == [False, True]
     assert schedule(learner, env, frames=learner.num_envs * learner.unroll).at(0, 0).frozen.all()
+
+
+def test_a_batch_that_could_hold_every_episode_ends_with_its_stage():
+    class Counting(Tape):
+        depth = 3
+
+        def init(self, key, spaces):
+            return jnp.zeros(3, jnp.int32)
+
+        def update(self, state, batch, key, context):
+            ended = (batch.valid & batch.truncated).sum()
+            return state + ended * (jnp.arange(3) == context.frozen.sum()), 0.0
+
+    runs = hrl.sweep(Counting(unroll=100), Counter(), framework="psif-2s", seeds=1, episodes=30, evals=0)
+    assert runs.agent().state.tolist() == [10, 10, 10]
+    assert (runs.episodes["steps"] == 5).all()
 
 
 def test_three_levels_have_a_third_each():
