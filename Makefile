@@ -21,9 +21,9 @@ lint: setup
 
 # On the default device. The sizes suit a GPU.
 benchmark: setup
-	$(BIN)/python scripts/benchmark.py
-	$(BIN)/python scripts/benchmark_ant.py --width 1024
-	$(BIN)/python scripts/timings.py matrix --seeds 1 100 1024
+	$(BIN)/python scripts/benchmarks/benchmark.py
+	$(BIN)/python scripts/benchmarks/benchmark_ant.py --width 1024
+	$(BIN)/python scripts/benchmarks/timings.py matrix --seeds 1 100 1024
 	$(BIN)/hrl-jax run hac ant-reacher --seeds 64 --frames 1e6
 
 setup: .venv/installed

@@ -15,7 +15,7 @@ from flax import struct
 from gymnax.environments import environment, spaces
 
 import hrl_jax as hrl
-from hrl_jax.envs.registry import as_world
+from hrl_jax.envs.registry import as_spec
 from hrl_jax.learners import LEARNERS, Context, Decision, Spaces, Transition
 
 ROOT = Path(__file__).parents[1]
@@ -133,7 +133,7 @@ def deep_ones_slow(names):
 
 
 def spaces_of(env):
-    return Spaces.of(as_world(env))
+    return Spaces.of(as_spec(env))
 
 
 def update_once(learner, state, env, framework="baseline", episodes=0, **frame):
@@ -147,7 +147,7 @@ def update_once(learner, state, env, framework="baseline", episodes=0, **frame):
 
 def stored_agents(runs):
     """Every leaf of every run's final state, by job and name, in the order of the seeds."""
-    from hrl_jax.analysis.agents import stored_states
+    from hrl_jax.analysis.data.agents import stored_states
 
     return [stored_states(runs, setting.job, runs.seeds) for setting in runs.settings]
 

@@ -5,16 +5,30 @@ from helpers import ROOT, finish, python
 
 import hrl_jax as hrl
 
-ORDER = ["core", "hierarchy", "envs", "exact", "learners", "training", "storage", "analysis", "sweeps"]
+ORDER = [
+    "core",
+    "backend",
+    "hierarchy",
+    "envs",
+    "exact",
+    "parts",
+    "learners",
+    "training",
+    "storage",
+    "analysis",
+    "sweeps",
+    "cli",
+]
 
 
 def test_a_package_imports_only_those_above_it():
     assert set(ORDER) == {path.parent.name for path in ROOT.glob("hrl_jax/*/__init__.py")}
-    for path in ROOT.glob("hrl_jax/*/*.py"):
+    for path in ROOT.glob("hrl_jax/*/**/*.py"):
+        own = path.relative_to(ROOT).parts[1]
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("hrl_jax"):
                 for package in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
-                    assert ORDER.index(package) <= ORDER.index(path.parent.name), f"{path} imports {package}"
+                    assert ORDER.index(package) <= ORDER.index(own), f"{path} imports {package}"
 
 
 def test_importing_prints_nothing_and_changes_no_setting():

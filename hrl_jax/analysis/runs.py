@@ -10,12 +10,15 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hrl_jax.analysis import agents, export, options, plots, summaries
-from hrl_jax.analysis.comparison import Comparison
-from hrl_jax.analysis.figures import axis_label
-from hrl_jax.analysis.measures import Metric, scorer
-from hrl_jax.analysis.results import Results
-from hrl_jax.analysis.statistics import Bootstrap
+from hrl_jax.analysis.data import agents, export
+from hrl_jax.analysis.data.measures import Metric, scorer
+from hrl_jax.analysis.data.results import Results
+from hrl_jax.analysis.plots import options
+from hrl_jax.analysis.plots import scores as plots
+from hrl_jax.analysis.plots.figures import axis_label
+from hrl_jax.analysis.statistics import summaries
+from hrl_jax.analysis.statistics.comparison import Comparison
+from hrl_jax.analysis.statistics.estimates import Bootstrap
 from hrl_jax.core.errors import InputError, match_name
 from hrl_jax.core.settings import as_number
 from hrl_jax.storage.folder import Folder

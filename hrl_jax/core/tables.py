@@ -61,7 +61,7 @@ def _write_every_seed(seeds: int, batched: Any, *arguments: Any) -> tuple[list[j
     return written, [True] * len(tables)
 
 
-def moved(table: jax.Array, index: tuple[Any, ...], when: Any, change: Callable[[jax.Array], Any]) -> Entry:
+def updated_entry(table: jax.Array, index: tuple[Any, ...], when: Any, change: Callable[[jax.Array], Any]) -> Entry:
     """An entry for `assign`: `table[index]` plus `change` of it, or unchanged unless `when`."""
     old = read(table, *index)
     return index, jnp.where(when, old + change(old), old)

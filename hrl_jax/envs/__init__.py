@@ -1,14 +1,15 @@
 """Environments, all with gymnax's interface."""
 
-from hrl_jax.envs.brax_adapter import Brax
+from hrl_jax.envs.adapters.brax_tasks import Brax
 from hrl_jax.envs.checker import check
+from hrl_jax.envs.contract import OptionalParts
 from hrl_jax.envs.finite import FiniteModel
 from hrl_jax.envs.goals import GoalEnv, GoalSpace, box
-from hrl_jax.envs.grid import FourRooms, Grid, GridWorld
-from hrl_jax.envs.minecraft import Minecraft
-from hrl_jax.envs.point import PointFourRooms, PointReacher
+from hrl_jax.envs.grid.worlds import FourRooms, Grid, GridWorld
+from hrl_jax.envs.minecraft.game import Minecraft
 from hrl_jax.envs.registry import make, presets
-from hrl_jax.envs.robots import UR5, AntFourRooms, AntReacher, Pendulum
+from hrl_jax.envs.robots.bodies import UR5, AntFourRooms, AntReacher, Pendulum
+from hrl_jax.envs.robots.point import PointFourRooms, PointReacher
 
 __all__ = [
     "UR5",
@@ -22,6 +23,7 @@ __all__ = [
     "Grid",
     "GridWorld",
     "Minecraft",
+    "OptionalParts",
     "Pendulum",
     "PointFourRooms",
     "PointReacher",

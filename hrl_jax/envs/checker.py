@@ -14,10 +14,10 @@ from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import seed_key, split
 from hrl_jax.core.tracing import tracing_as
 from hrl_jax.envs.actions import random_action
+from hrl_jax.envs.adapters.wrappers import Stepped, layers
 from hrl_jax.envs.finite import as_model, has_model
-from hrl_jax.envs.registry import as_world
-from hrl_jax.envs.world import World
-from hrl_jax.envs.wrappers import Stepped, layers
+from hrl_jax.envs.registry import as_spec
+from hrl_jax.envs.spec import EnvSpec
 
 _EPISODES, _FRAMES, _SHORT_LIMIT = 32, 64, 3
 _ROUNDING = 1e-5  # by which a real observation may pass its bound, as a share of it
@@ -137,9 +137,9 @@ def _play_faults(env: Any, params: Any, strict: bool) -> Iterator[str]:
         yield "the time limit sets terminated, so it would be learned as a true end; leave it to is_truncated"
 
 
-def check_world(world: World, strict: bool) -> None:
+def check_spec(env_spec: EnvSpec, strict: bool) -> None:
     """If not `strict`, it lets through what a sweep copes with: a state whose types change, and a run that diverges."""
-    env, params = world.structure, world.params
+    env, params = env_spec.structure, env_spec.params
     with naming_untraceable(env):
         faults = list(_shape_faults(env, params, strict)) or list(_play_faults(env, params, strict))
     if faults:
@@ -148,8 +148,8 @@ def check_world(world: World, strict: bool) -> None:
 
 def check(env: Any) -> None:
     """Raises `InputError` with every fault found in `env`: an environment, or a pair of one and its parameters."""
-    world = as_world(env)
+    env_spec = as_spec(env)
     with tracing_as(object()):
-        check_world(world, strict=True)
-        if has_model(world.env):
-            as_model(world.env, world.params)
+        check_spec(env_spec, strict=True)
+        if has_model(env_spec.env):
+            as_model(env_spec.env, env_spec.params)

@@ -9,7 +9,7 @@ import numpy as np
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.sources import in_library
 from hrl_jax.core.tracing import tracing_as
-from hrl_jax.envs.world import World, still_holds
+from hrl_jax.envs.spec import EnvSpec, still_holds
 
 
 class FiniteModel(NamedTuple):
@@ -75,4 +75,4 @@ def as_model(env: Any, params: Any = None) -> FiniteModel:
         raise InputError(f"{name!r} is not a finite environment: it has no model(params) method for its own rules")
     token = tracing_as.value or (None if in_library(type(env).__module__) else object())
     with jax.enable_x64(True), jax.core.eval_context(), tracing_as(token):
-        return as_model(_model(World(env, params).structure, env.default_params if params is None else params))
+        return as_model(_model(EnvSpec(env, params).structure, env.default_params if params is None else params))

@@ -12,7 +12,7 @@ from gymnax.environments import environment, spaces
 
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.settings import Settings, setting
-from hrl_jax.envs.grid import MAX_STEPS
+from hrl_jax.envs.contract import MAX_STEPS
 
 _CANDIDATES = 64  # with a third of the draws acceptable, all fail once in 10¹¹ episodes
 

@@ -9,13 +9,14 @@ from hrl_jax.core.describe import class_name
 from hrl_jax.core.errors import InputError, match_name
 from hrl_jax.core.files import match_keys, read_toml
 from hrl_jax.core.settings import Settings
-from hrl_jax.envs.brax_adapter import Brax
-from hrl_jax.envs.crafting import TASK_KEYS, task_names
-from hrl_jax.envs.grid import PRESETS, FourRooms, Grid, GridWorld
-from hrl_jax.envs.minecraft import Minecraft
-from hrl_jax.envs.point import PointFourRooms, PointReacher
-from hrl_jax.envs.robots import UR5, AntFourRooms, AntReacher, Pendulum
-from hrl_jax.envs.world import World
+from hrl_jax.envs.adapters.brax_tasks import Brax
+from hrl_jax.envs.contract import PRESETS
+from hrl_jax.envs.grid.worlds import FourRooms, Grid, GridWorld
+from hrl_jax.envs.minecraft.crafting import TASK_KEYS, task_names
+from hrl_jax.envs.minecraft.game import Minecraft
+from hrl_jax.envs.robots.bodies import UR5, AntFourRooms, AntReacher, Pendulum
+from hrl_jax.envs.robots.point import PointFourRooms, PointReacher
+from hrl_jax.envs.spec import EnvSpec
 
 _CLASSES: dict[str, Any] = {"fourrooms": FourRooms, "gridworld": GridWorld}
 GOAL_ENVS: dict[str, Any] = {
@@ -81,9 +82,9 @@ def make(name: str | Path) -> Any:
     return _from_file(PRESETS / f"{preset}.toml", _CLASSES.get(preset, Grid))
 
 
-def as_world(env: Any) -> World:
+def as_spec(env: Any) -> EnvSpec:
     """From an environment, its name, or a pair of a gymnax environment and its parameters."""
-    if isinstance(env, World):
+    if isinstance(env, EnvSpec):
         return env
     env, params = env if isinstance(env, tuple) and len(env) == 2 else (env, None)
     env = make(env) if isinstance(env, str | Path) else env
@@ -95,18 +96,18 @@ def as_world(env: Any) -> World:
         raise InputError(
             f"give {env.name} its settings directly, as in {type(env).__name__}(max_steps=100), and not as params"
         )
-    return World(env, env.default_params if params is None else params)
+    return EnvSpec(env, env.default_params if params is None else params)
 
 
-def restore_world(description: dict[str, Any]) -> World | None:
+def restore_spec(description: dict[str, Any]) -> EnvSpec | None:
     """The world that `World.described` gave this for, if it is one of the library's or of gymnax's."""
     for cls in [*_CLASSES.values(), *GOAL_ENVS.values(), Grid, Minecraft, Brax]:
         if class_name(cls) == description["class"]:
-            return as_world(cls(**description["settings"]))
+            return as_spec(cls(**description["settings"]))
     if description["class"].startswith("gymnax.environments.") and description["name"] in gymnax.registered_envs:
-        world = as_world(gymnax.make(description["name"]))
-        defaults = world.described()["settings"]
-        return world.replace(
+        env_spec = as_spec(gymnax.make(description["name"]))
+        defaults = env_spec.described()["settings"]
+        return env_spec.replace(
             **{name: value for name, value in description["settings"].items() if value != defaults[name]}
         )
     return None

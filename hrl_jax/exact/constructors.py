@@ -8,7 +8,7 @@ import numpy as np
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.settings import as_number
 from hrl_jax.envs.finite import FiniteModel, as_model
-from hrl_jax.envs.layout import distances_to, graph
+from hrl_jax.envs.grid.layout import distances_to, graph
 from hrl_jax.exact.task import Task
 from hrl_jax.exact.tree import TaskTree
 from hrl_jax.exact.unfolding import MAX_ENTRIES, task_tree

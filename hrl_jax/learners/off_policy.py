@@ -10,10 +10,10 @@ from jax import lax
 
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.settings import setting
-from hrl_jax.learners.networks import as_widths
-from hrl_jax.learners.optimisers import Trained, clipped
-from hrl_jax.learners.protocol import MAX_BATCH, Context, Learner, Spaces, Transition
-from hrl_jax.learners.replay import Replay
+from hrl_jax.learners.base import MAX_BATCH, Context, Learner, Spaces, Transition
+from hrl_jax.parts.networks import as_widths
+from hrl_jax.parts.optimizers import TrainState, clipped
+from hrl_jax.parts.replay import Replay
 
 
 class Remembered(NamedTuple):
@@ -25,13 +25,13 @@ class Remembered(NamedTuple):
 
 
 class Critic(NamedTuple):
-    online: Trained
+    online: TrainState
     target: Any = None
     replay: Any = None
     frames: Any = None
 
     def deployed(self) -> "Critic":
-        return Critic(Trained(self.online.params), frames=self.frames)
+        return Critic(TrainState(self.online.params), frames=self.frames)
 
 
 class OffPolicy(Learner, abstract=True):
@@ -65,7 +65,7 @@ class OffPolicy(Learner, abstract=True):
     def new_critic(self, params: Any, spaces: Spaces, choice: Any) -> Critic:
         example = Remembered(spaces.example, choice, jnp.float32(0), spaces.example, jnp.bool_(False))
         replay = Replay.empty(example, self.capacity)
-        return Critic(Trained.start(params, self.optimiser()), params, replay, jnp.int32(0))
+        return Critic(TrainState.start(params, self.optimiser()), params, replay, jnp.int32(0))
 
     def exploration(self, critic: Critic, context: Context) -> jax.Array:
         fallen = jnp.where(
@@ -89,7 +89,7 @@ class OffPolicy(Learner, abstract=True):
         due = frames // self.target_period > critic.frames // self.target_period
         target = optax.tree.where(due, critic.online.params, critic.target)
 
-        def step(online: Trained, key: jax.Array) -> tuple[Trained, jax.Array]:
+        def step(online: TrainState, key: jax.Array) -> tuple[TrainState, jax.Array]:
             sample = replay.sample(key, self.batch_size)
             return online.descend(
                 self.optimiser(),

@@ -1,10 +1,10 @@
 """Learners with settings that a search found, by name."""
 
-from hrl_jax.learners.protocol import Learner
-from hrl_jax.learners.proximal_option_critic import ProximalOptionCritic
+from hrl_jax.learners.base import Learner
+from hrl_jax.learners.options.proximal_option_critic import ProximalOptionCritic
 
 PRESETS: dict[str, Learner] = {
-    # The most sample-efficient hierarchy on get-gem in scripts/search.py, which ran it under psif-1s.
+    # The most sample-efficient hierarchy on get-gem in scripts/studies/search.py, which ran it under psif-1s.
     "crafter": ProximalOptionCritic(
         learning_rate=2e-3,
         entropy_weight=0.1,

@@ -20,12 +20,13 @@ from hrl_jax.core.random import seed_key
 from hrl_jax.core.sources import CODE_OF, in_library, sources
 from hrl_jax.core.tracing import forget_old_values, program_digest
 from hrl_jax.envs.actions import random_action
+from hrl_jax.envs.adapters.wrappers import Stepped
 from hrl_jax.envs.checker import naming_untraceable
+from hrl_jax.envs.contract import OptionalParts
 from hrl_jax.envs.finite import has_model
 from hrl_jax.envs.goals import GoalEnv
-from hrl_jax.envs.wrappers import Stepped
 from hrl_jax.hierarchy import GUIDED, SME
-from hrl_jax.learners.protocol import Context, Spaces
+from hrl_jax.learners.base import Context, Spaces
 from hrl_jax.training import loop
 
 Trace = Callable[..., Any]
@@ -120,9 +121,9 @@ def env_code(spaces: Spaces, params: Any) -> Code:
             trace("goal spaces", goal_spaces, spaces.example["state"], (env.goals.low, env.subgoals.low))
         if has_model(env):
             trace("model", env.model, params)
-        if hasattr(env, "episode_params"):
+        if OptionalParts.of(env).episode_params:
             trace("episode_params", env.episode_params, key, params, jnp.int32(0))
-        if hasattr(env, "deployment_params"):
+        if OptionalParts.of(env).deployment_params:
             trace("deployment_params", env.deployment_params, params)
 
     wrapped = isinstance(env, Stepped)

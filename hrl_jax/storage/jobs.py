@@ -11,10 +11,10 @@ import numpy as np
 
 from hrl_jax.core.describe import class_name, describe, differences, portable
 from hrl_jax.core.errors import InputError
-from hrl_jax.envs.checker import check_world
-from hrl_jax.envs.grid import MAX_STEPS
-from hrl_jax.envs.registry import as_world, restore_world
-from hrl_jax.envs.world import World
+from hrl_jax.envs.checker import check_spec
+from hrl_jax.envs.contract import MAX_STEPS
+from hrl_jax.envs.registry import as_spec, restore_spec
+from hrl_jax.envs.spec import EnvSpec
 from hrl_jax.hierarchy import Framework
 from hrl_jax.learners import LEARNERS, Learner, Spaces
 from hrl_jax.storage.identity import Code, changes, env_code, learner_code
@@ -43,7 +43,7 @@ _SOUND: set[str] = set()  # the computations of the environments that have passe
 @dataclasses.dataclass(frozen=True, eq=False)
 class Job:
     learner: Learner
-    world: World
+    env_spec: EnvSpec
     framework: Framework = Framework()  # noqa: RUF009  # it is frozen
     identified: Identified = dataclasses.field(default_factory=Identified)
 
@@ -51,7 +51,7 @@ class Job:
     def config(self) -> Config:
         """For seed 0."""
         schedule = self.framework.schedule(self.learner.depth)
-        return jax.tree.map_with_path(_as_array, Config(0, self.learner, self.world.params, schedule))
+        return jax.tree.map_with_path(_as_array, Config(0, self.learner, self.env_spec.params, schedule))
 
     def _once(self, spaces: Spaces, tree: Any, identify: Callable[[Spaces, Any], Code]) -> Code:
         leaves, structure = jax.tree.flatten(tree)
@@ -63,16 +63,16 @@ class Job:
 
     @functools.cached_property
     def _env_identity(self) -> tuple[Spaces, Code]:
-        spaces = dataclasses.replace(Spaces.of(self.world), token=self.identified.token)
+        spaces = dataclasses.replace(Spaces.of(self.env_spec), token=self.identified.token)
         env = self._once(spaces, self.config.params, env_code)
-        watched = bool(env.programs or self.world.params.max_steps_in_episode > MAX_STEPS)
+        watched = bool(env.programs or self.env_spec.params.max_steps_in_episode > MAX_STEPS)
         return dataclasses.replace(spaces, code=env.computation, own=bool(env.programs), watched=watched), env
 
     def check_env(self) -> None:
         """Raises `InputError` for a user's environment that fails the checker's quick tests."""
         if (spaces := self._env_identity[0]).own and spaces.code not in _SOUND:
             with spaces.tracing():
-                check_world(self.world, strict=False)
+                check_spec(self.env_spec, strict=False)
             _SOUND.add(spaces.code)
 
     @functools.cached_property
@@ -98,7 +98,7 @@ class Job:
         trained = ["behaviour", "target", *["staged", "stage_episodes", "stage_frames"] * self.framework.staged]
         return {
             "learner": describe(self.learner),
-            "env": self.world.described(),
+            "env": self.env_spec.described(),
             "framework": {name: framework[name] for name in trained if name in framework},
         }
 
@@ -135,9 +135,9 @@ def restore_job(
 
     `learner` and `env` supply what a description cannot: a task tree, or a class of the user's own.
     """
-    rebuilt, given = (restore_world(description["env"]), None) if env is None else (None, as_world(env))
-    world = _verified("env", description["env"], rebuilt, given)
-    job = Job(restore_learner(description["learner"], learner), world, Framework(**description["framework"]))
+    rebuilt, given = (restore_spec(description["env"]), None) if env is None else (None, as_spec(env))
+    env_spec = _verified("env", description["env"], rebuilt, given)
+    job = Job(restore_learner(description["learner"], learner), env_spec, Framework(**description["framework"]))
     for role, old in code.items():
         new = job.code[role]
         # An agent that is already trained does not update.

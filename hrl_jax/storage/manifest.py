@@ -27,7 +27,7 @@ def as_mode_names(modes: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(as_mode(mode).name for mode in listed))
 
 
-class Protocol(Settings):
+class ExperimentProtocol(Settings):
     """How long every run trains, and how it is measured."""
 
     episodes: int | None = setting(None, low=1, high=MAX_FRAMES)
@@ -61,7 +61,7 @@ class Protocol(Settings):
         return UNLIMITED._replace(**{self.unit: -(-self.size * segments // self.segments)})
 
 
-class Setting(NamedTuple):
+class GridPoint(NamedTuple):
     """One point of the grid."""
 
     labels: dict[str, Any]
@@ -104,11 +104,11 @@ def current_setup(devices: Any) -> dict[str, str]:
 
 @dataclasses.dataclass
 class Manifest:
-    protocol: Protocol
+    protocol: ExperimentProtocol
     base: dict[str, dict[str, Any]]  # learners, environments and frameworks by label, less the grid's fields
     grid: dict[str, list[Any]]
     seeds: list[list[int]] = dataclasses.field(default_factory=list)
-    settings: list[Setting] = dataclasses.field(default_factory=list)
+    settings: list[GridPoint] = dataclasses.field(default_factory=list)
     jobs: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     blocks: dict[str, list[Span]] = dataclasses.field(default_factory=dict)
     setups: list[dict[str, str]] = dataclasses.field(default_factory=list)  # that have written to the folder
@@ -128,8 +128,8 @@ class Manifest:
                 )
             migrate_manifest(fields, version)
             fields["code"] = {name: Code(**entry) for name, entry in fields.get("code", {}).items()}
-            fields["protocol"] = Protocol(**fields["protocol"])
-            fields["settings"] = [Setting(**entry) for entry in fields["settings"]]
+            fields["protocol"] = ExperimentProtocol(**fields["protocol"])
+            fields["settings"] = [GridPoint(**entry) for entry in fields["settings"]]
             fields["blocks"] = {name: [Span(*span) for span in spans] for name, spans in fields["blocks"].items()}
             if not all(re.fullmatch("[0-9a-f]+", name) for name in fields["blocks"]):
                 raise ValueError("a block's name is not hexadecimal")

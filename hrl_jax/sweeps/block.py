@@ -10,7 +10,7 @@ import numpy as np
 from hrl_jax.core.errors import InputError
 from hrl_jax.storage.blocks import BlockFile, Header, Timing, encode, from_host, to_host
 from hrl_jax.storage.jobs import Job, stack_configs
-from hrl_jax.storage.manifest import Protocol, Span, from_ranges
+from hrl_jax.storage.manifest import ExperimentProtocol, Span, from_ranges
 from hrl_jax.storage.migrations import migrated_checkpoint
 from hrl_jax.training import program as programs
 from hrl_jax.training.evaluation import FAULT, Deployed, Scores
@@ -31,7 +31,7 @@ def padded(tree: Any, rows: int) -> Any:
 class Block:
     """Holds the runs on the device, and on the host what they have recorded."""
 
-    def __init__(self, program: Program, protocol: Protocol, spans: list[Span]) -> None:
+    def __init__(self, program: Program, protocol: ExperimentProtocol, spans: list[Span]) -> None:
         self.program, self.protocol, self.spans = program, protocol, spans
         self.seeds = from_ranges(spans)
         self.jobs = np.repeat(

@@ -9,7 +9,7 @@ from hrl_jax.storage.manifest import Span
 from hrl_jax.sweeps import sizing
 from hrl_jax.sweeps.block import Block
 from hrl_jax.sweeps.runner import Runner, joined
-from hrl_jax.training.program import Kind
+from hrl_jax.training.program import CompileKey
 
 _TRIAL_SECONDS = 3.0
 _TRIAL_LANEFULS = 8
@@ -38,7 +38,7 @@ class Estimate(NamedTuple):
         return "\n".join(f"{name:<15}{value}" for name, value in rows.items())
 
 
-def _trial(runner: Runner, kind: Kind) -> tuple[float, float]:
+def _trial(runner: Runner, kind: CompileKey) -> tuple[float, float]:
     """The seconds of one worker, and the episodes, that a run takes if it goes on as it starts."""
     size, jobs, protocol = runner.sizes[kind], runner.request.kinds[kind], runner.protocol
     runs = min(size, _TRIAL_LANEFULS * kind.granule) if kind.on_cpu else size

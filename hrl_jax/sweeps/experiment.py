@@ -6,7 +6,7 @@ from typing import Any
 
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.files import match_keys, read_toml
-from hrl_jax.envs.registry import as_world
+from hrl_jax.envs.registry import as_spec
 from hrl_jax.sweeps.grid import as_learner
 from hrl_jax.sweeps.sweep import OPTIONS
 
@@ -47,8 +47,8 @@ def _part(role: str, entry: Any, beside: Path) -> tuple[str, Any]:
         learner = as_learner(name).replace(**fields)
         return own.get("label", learner.label()), learner
     source = _located(name, beside)
-    world = as_world(source).replace(**{key: _located(value, beside) for key, value in fields.items()})
-    return own.get("label", source.stem if isinstance(source, Path) else name.lower()), world
+    env_spec = as_spec(source).replace(**{key: _located(value, beside) for key, value in fields.items()})
+    return own.get("label", source.stem if isinstance(source, Path) else name.lower()), env_spec
 
 
 def _parts(role: str, entries: Any, beside: Path) -> Any:

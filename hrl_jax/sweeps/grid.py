@@ -14,12 +14,12 @@ from hrl_jax.core.errors import InputError, match_name
 from hrl_jax.core.files import match_keys
 from hrl_jax.core.settings import INT32_MAX, as_number
 from hrl_jax.core.sources import sources
-from hrl_jax.envs.registry import as_world
-from hrl_jax.envs.world import World
+from hrl_jax.envs.registry import as_spec
+from hrl_jax.envs.spec import EnvSpec
 from hrl_jax.hierarchy import Framework, as_framework
 from hrl_jax.learners import LEARNERS, PRESETS, Learner, Spaces
 from hrl_jax.storage.jobs import Identified, Job
-from hrl_jax.storage.manifest import Protocol
+from hrl_jax.storage.manifest import ExperimentProtocol
 from hrl_jax.sweeps.stages import with_stage_length
 
 MAX_SETTINGS = 100_000
@@ -67,15 +67,15 @@ def as_seeds(seeds: Any) -> np.ndarray:
     return numbers.astype(int)
 
 
-def _env_label(given: Any, world: World) -> str:
+def _env_label(given: Any, env_spec: EnvSpec) -> str:
     if not isinstance(given, str | Path):
-        return world.env.name
+        return env_spec.env.name
     return Path(given).stem if str(given).lower().endswith(".toml") else str(given).strip().lower()
 
 
 _ROLES: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], str]]] = {
     "learner": (as_learner, lambda given, learner: _learner_name(given) if isinstance(given, str) else learner.label()),
-    "env": (as_world, _env_label),
+    "env": (as_spec, _env_label),
     "framework": (as_framework, lambda _, framework: framework.label),
 }
 
@@ -110,7 +110,7 @@ def _label(value: Any) -> Any:
 
 
 def _get(part: Any, name: str) -> Any:
-    return part.get(name) if isinstance(part, World) else getattr(part, name)
+    return part.get(name) if isinstance(part, EnvSpec) else getattr(part, name)
 
 
 def _takes(role: str, part: Any, name: str) -> bool:
@@ -200,7 +200,7 @@ class Grid:
                 description.pop("params", None)
         return base
 
-    def points(self, protocol: Protocol) -> list[Point]:
+    def points(self, protocol: ExperimentProtocol) -> list[Point]:
         """With the defaults that depend on the spaces, or on the budget, filled in."""
         built: dict[Any, Any] = {}  # so that points share their learners and environments
 
@@ -218,13 +218,13 @@ class Grid:
         spaces, staged = functools.cache(Spaces.of), functools.cache(with_stage_length)
         for combination in itertools.product(*self.values.values()):
             labels, ignored = dict(zip(self.values, combination, strict=True)), list[str]()
-            learner, world, framework = (build(role, labels, ignored) for role in _ROLES)
+            learner, env_spec, framework = (build(role, labels, ignored) for role in _ROLES)
             if learner.depth == 1:
                 framework = flat
                 ignored += [key for key in labels if key.startswith("framework") and key not in ignored]
-            if (key := (id(learner), spaces(world))) not in built:
-                built[key] = learner.resolved(spaces(world))
+            if (key := (id(learner), spaces(env_spec))) not in built:
+                built[key] = learner.resolved(spaces(env_spec))
             learner = built[key]
             framework = staged(framework, learner.depth, learner.num_envs * learner.unroll, protocol)
-            points.append(Point(labels, Job(learner, world, framework, identified), ignored))
+            points.append(Point(labels, Job(learner, env_spec, framework, identified), ignored))
         return points

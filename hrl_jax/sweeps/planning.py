@@ -12,7 +12,7 @@ from hrl_jax.storage.folder import Folder
 from hrl_jax.storage.manifest import Manifest, Span, as_ranges, block_name, from_ranges
 from hrl_jax.sweeps.request import Request
 from hrl_jax.sweeps.sizing import Machine, balanced
-from hrl_jax.training.program import Kind
+from hrl_jax.training.program import CompileKey
 
 
 def size_of(spans: Iterable[Span]) -> int:
@@ -67,7 +67,7 @@ class Planner:
             for part in _spans(span.job, seeds)
         ]
 
-    def unfinished(self, manifest: Manifest) -> dict[str, Kind]:
+    def unfinished(self, manifest: Manifest) -> dict[str, CompileKey]:
         """The blocks that hold requested runs and are not complete."""
         blocks = {}
         for name, spans in manifest.blocks.items():
@@ -79,16 +79,16 @@ class Planner:
                     blocks[name] = self.kind[wanted[0].job]
         return blocks
 
-    def unplanned(self, manifest: Manifest) -> dict[Kind, list[Span]]:
+    def unplanned(self, manifest: Manifest) -> dict[CompileKey, list[Span]]:
         planned = collections.defaultdict(list)
         for span in itertools.chain.from_iterable(manifest.blocks.values()):
             planned[span.job].append(span)
-        missing: dict[Kind, list[Span]] = collections.defaultdict(list)
+        missing: dict[CompileKey, list[Span]] = collections.defaultdict(list)
         for job, kind in self.kind.items():
             missing[kind] += _spans(job, np.setdiff1d(self.seeds, from_ranges(planned[job]), assume_unique=True))
         return {kind: spans for kind, spans in missing.items() if spans}
 
-    def plan(self, manifest: Manifest, sizes: dict[Kind, int]) -> None:
+    def plan(self, manifest: Manifest, sizes: dict[CompileKey, int]) -> None:
         """Adds blocks for the runs that have none.
 
         A block that is not under way is split if it is too large here, or holds runs that were not asked

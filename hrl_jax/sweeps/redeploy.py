@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hrl_jax.analysis import agents
+from hrl_jax.analysis.data import agents
 from hrl_jax.analysis.runs import Runs, load
-from hrl_jax.core.cache import cached_compilations
+from hrl_jax.backend.cache import cached_compilations
 from hrl_jax.core.errors import InputError
-from hrl_jax.envs.registry import as_world
+from hrl_jax.envs.registry import as_spec
 from hrl_jax.storage.blocks import from_host
 from hrl_jax.storage.folder import Folder
 from hrl_jax.storage.jobs import Identified, Job, restore_learner
@@ -29,11 +29,11 @@ def _moved(runs: Runs, name: str, learner: Any, env: Any, identified: Identified
     setting = next(setting for setting in runs.manifest.settings if setting.job == name)
     if env is None or isinstance(env, Mapping):
         job = agents.job_of(runs, setting, learner)
-        return dataclasses.replace(job, world=job.world.replace(**env or {}), identified=identified)
+        return dataclasses.replace(job, env_spec=job.env_spec.replace(**env or {}), identified=identified)
     known = runs.jobs[name].learner if name in runs.jobs else None
     return Job(
         restore_learner(runs.record(setting)["training"]["learner"], learner or known),
-        as_world(env),
+        as_spec(env),
         identified=identified,
     )
 
@@ -89,7 +89,7 @@ def evaluate(
                 "code": manifest.note_code(job.code),
                 "modes": modes,
                 "eval_episodes": record["eval_episodes"] if unchanged else sampled_episodes([job], protocol)[0],
-                "optimal_steps": optimum(job.world),
+                "optimal_steps": optimum(job.env_spec),
             }
         kinds[name] = kind_of(job, records[name], machine.devices)
         for block, positions, _ in runs.reader.locate(name, runs.seeds):

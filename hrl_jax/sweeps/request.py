@@ -12,15 +12,15 @@ from hrl_jax.core.describe import describe, digest, portable
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import seed_key
 from hrl_jax.envs.finite import FiniteModel, as_model, has_model
-from hrl_jax.envs.world import World
+from hrl_jax.envs.spec import EnvSpec
 from hrl_jax.storage.identity import changes
 from hrl_jax.storage.jobs import Job
-from hrl_jax.storage.manifest import Manifest, Protocol, Setting, as_ranges, current_setup
+from hrl_jax.storage.manifest import ExperimentProtocol, GridPoint, Manifest, as_ranges, current_setup
 from hrl_jax.sweeps.grid import MAX_RUNS, Grid
 from hrl_jax.sweeps.stages import check_stages
 from hrl_jax.training.episode import episode_params
 from hrl_jax.training.evaluation import Evaluation, chain_size, exact_is_cheaper
-from hrl_jax.training.program import Kind
+from hrl_jax.training.program import CompileKey
 
 _LARGEST_SOLVED = 20_000  # states; beyond this, finding the optimum would hold up the sweep
 
@@ -29,15 +29,15 @@ class Request(NamedTuple):
     manifest: Manifest  # of this call alone
     jobs: dict[str, Job]
     seeds: np.ndarray
-    kinds: dict[Kind, list[str]]  # the jobs that share each compilation
+    kinds: dict[CompileKey, list[str]]  # the jobs that share each compilation
 
 
 @functools.lru_cache(maxsize=1)
-def _model(world: World) -> FiniteModel:
-    return as_model(world.env, world.params)
+def _model(env_spec: EnvSpec) -> FiniteModel:
+    return as_model(env_spec.env, env_spec.params)
 
 
-def sampled_episodes(jobs: list[Job], protocol: Protocol) -> list[int | None]:
+def sampled_episodes(jobs: list[Job], protocol: ExperimentProtocol) -> list[int | None]:
     """How many episodes each job's evaluation samples; None if it is exact. The jobs differ in traced settings only."""
     sampled: list[int | None] = [protocol.eval_episodes] * len(jobs)
     if protocol.evaluation == "sampled" or protocol.evals == 0:
@@ -50,26 +50,28 @@ def sampled_episodes(jobs: list[Job], protocol: Protocol) -> list[int | None]:
         return sampled
 
     @functools.cache
-    def is_exact(world: World) -> bool:
-        return protocol.evaluation == "exact" or exact_is_cheaper(size, lambda: _model(world), protocol.eval_episodes)
+    def is_exact(env_spec: EnvSpec) -> bool:
+        return protocol.evaluation == "exact" or exact_is_cheaper(
+            size, lambda: _model(env_spec), protocol.eval_episodes
+        )
 
-    return [None if is_exact(job.world) else protocol.eval_episodes for job in jobs]
+    return [None if is_exact(job.env_spec) else protocol.eval_episodes for job in jobs]
 
 
 @functools.lru_cache(maxsize=1024)
-def optimum(world: World) -> float | None:
+def optimum(env_spec: EnvSpec) -> float | None:
     """The least expected steps, for a finite environment that stays the same throughout training."""
-    env, params = world.env, world.params
+    env, params = env_spec.env, env_spec.params
     if not has_model(env) or env.observation_space(params).n > _LARGEST_SOLVED:
         return None
     if episode_params(env, seed_key(0), params, 0) is not params:
         return None
-    steps = exact.optimal_steps(_model(world))
+    steps = exact.optimal_steps(_model(env_spec))
     return steps if math.isfinite(steps) else None
 
 
-def kind_of(job: Job, record: dict[str, Any], devices: Any) -> Kind:
-    return Kind.of(job.spaces, Evaluation(tuple(record["modes"]), record["eval_episodes"]), job.config, devices)
+def kind_of(job: Job, record: dict[str, Any], devices: Any) -> CompileKey:
+    return CompileKey.of(job.spaces, Evaluation(tuple(record["modes"]), record["eval_episodes"]), job.config, devices)
 
 
 def _serves(job: Job, deployment: str, record: dict[str, Any], code: dict[str, Any]) -> bool:
@@ -78,7 +80,9 @@ def _serves(job: Job, deployment: str, record: dict[str, Any], code: dict[str, A
     return deployed and not any(changes(code[role], job.code[role]) for role in code)
 
 
-def make_request(grid: Grid, seeds: np.ndarray, protocol: Protocol, devices: Any, stored: Manifest | None) -> Request:
+def make_request(
+    grid: Grid, seeds: np.ndarray, protocol: ExperimentProtocol, devices: Any, stored: Manifest | None
+) -> Request:
     """A job that `stored` has is used again wherever it was evaluated under the mode that is needed."""
     points = grid.points(protocol)
     if len(points) * len(seeds) > MAX_RUNS:
@@ -110,14 +114,14 @@ def make_request(grid: Grid, seeds: np.ndarray, protocol: Protocol, devices: Any
             new[kind_of(job, record, devices)].append(name)
         jobs.setdefault(name, job)
         manifest.jobs[name] = alike[name][0] | {"training": job.description, "code": manifest.note_code(job.code)}
-        manifest.settings.append(Setting(labels, name, deployment, ignored))
+        manifest.settings.append(GridPoint(labels, name, deployment, ignored))
 
     for kind in new:
         _ = kind.run  # a learner refuses spaces that it cannot take here, before anything compiles
     for kind, names in new.items():
         with kind.spaces.tracing():
             for name, episodes in zip(names, sampled_episodes([jobs[name] for name in names], protocol), strict=True):
-                manifest.jobs[name] |= {"eval_episodes": episodes, "optimal_steps": optimum(jobs[name].world)}
+                manifest.jobs[name] |= {"eval_episodes": episodes, "optimal_steps": optimum(jobs[name].env_spec)}
                 check_stages(jobs[name], protocol, manifest.jobs[name]["optimal_steps"])
     kinds = collections.defaultdict(list)
     for name, job in jobs.items():

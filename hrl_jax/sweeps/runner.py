@@ -22,7 +22,7 @@ from hrl_jax.sweeps.progress import ProgressBar
 from hrl_jax.sweeps.request import Request
 from hrl_jax.sweeps.segments import segment_table
 from hrl_jax.sweeps.stopping import Abandoned, in_threads, interruptibly, stopping_on_signals, wait_for
-from hrl_jax.training.program import Kind
+from hrl_jax.training.program import CompileKey
 
 _POLL_SECONDS = 0.5  # while other processes hold the last blocks
 _SAVING_SHARE = 0.02  # checkpoints come less often once they would take more of the time than this
@@ -55,22 +55,22 @@ class Runner:
     def __post_init__(self) -> None:
         self.protocol = self.request.manifest.protocol
         self.planner = Planner(self.request, self.folder, self.machine)
-        self.sizes: dict[Kind, int] = {}
+        self.sizes: dict[CompileKey, int] = {}
         self.clock, self.stop, self.lock = Clock(), threading.Event(), threading.Lock()
         self.signalled = threading.Event()  # unlike an error, which waits for the other blocks to be saved
 
-    def work_left(self, manifest: Manifest) -> dict[Kind, int]:
+    def work_left(self, manifest: Manifest) -> dict[CompileKey, int]:
         left = {kind: size_of(spans) for kind, spans in self.planner.unplanned(manifest).items()}
         for name, kind in self.planner.unfinished(manifest).items():
             left[kind] = left.get(kind, 0) + size_of(self.planner.requested(manifest.blocks[name]))
         return left
 
-    def disk_needed(self, left: dict[Kind, int]) -> int:
+    def disk_needed(self, left: dict[CompileKey, int]) -> int:
         """A lower bound. Also refuses runs that cannot fit in memory."""
         needed = 0
         for kind, runs in left.items():
             jobs = (self.request.jobs[name] for name in self.request.kinds[kind])
-            episodes = min(sizing.least_episodes(self.protocol, job.world.params) for job in jobs)
+            episodes = min(sizing.least_episodes(self.protocol, job.env_spec.params) for job in jobs)
             sizing.check_fits(kind, self.protocol, self.machine, episodes)
             needed += runs * sizing.stored_bytes(kind, self.protocol, episodes)
         return needed
@@ -84,7 +84,7 @@ class Runner:
                 f"{sizing.in_units(free)} free; choose another out, ask for fewer seeds, or turn records off"
             )
 
-        def size(kind: Kind) -> int:
+        def size(kind: CompileKey) -> int:
             runs = len(self.request.kinds[kind]) * len(self.request.seeds)
             return sizing.block_size(kind, self.protocol, self.machine, runs, self.block_size)
 
@@ -116,7 +116,7 @@ class Runner:
                 waiting = not all(wait_for(turns))
                 self.stop.wait(_POLL_SECONDS * waiting)
 
-    def _take(self, name: str, spans: list[Span], kind: Kind) -> bool:
+    def _take(self, name: str, spans: list[Span], kind: CompileKey) -> bool:
         """Runs a block. False if another process has it."""
         if self.stop.is_set():
             return True
@@ -134,7 +134,7 @@ class Runner:
             self.stop.set()
             raise
 
-    def _open(self, name: str, spans: list[Span], kind: Kind, resume: bool) -> Block | None:
+    def _open(self, name: str, spans: list[Span], kind: CompileKey, resume: bool) -> Block | None:
         block = Block(sizing.program_for(kind, max(size_of(spans), self.sizes[kind])), self.protocol, spans)
         if resume:
             try:

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from hrl_jax.storage.manifest import Setting
+from hrl_jax.storage.manifest import GridPoint
 from hrl_jax.sweeps.block import Block
 
 
-def segment_table(block: Block, settings: list[Setting], seeds: np.ndarray) -> pd.DataFrame:
+def segment_table(block: Block, settings: list[GridPoint], seeds: np.ndarray) -> pd.DataFrame:
     """A row for each setting, seed and mode. Mode "training" holds the means of the segment's episodes."""
     number = block.segments - 1
     frames, episodes = (count[: block.size] for count in block.counts())

@@ -11,11 +11,11 @@ import jax
 
 from hrl_jax.core.errors import InputError, match_name
 from hrl_jax.core.settings import as_number
-from hrl_jax.storage.manifest import Protocol
+from hrl_jax.storage.manifest import ExperimentProtocol
 from hrl_jax.sweeps.memory import available_bytes
 from hrl_jax.sweeps.stopping import in_threads
 from hrl_jax.training import program as programs
-from hrl_jax.training.program import Kind, Program, nbytes
+from hrl_jax.training.program import CompileKey, Program, nbytes
 
 _CPU_BLOCK = 1024  # runs: enough to keep the lanes full, and few enough to share out among cores
 _CPU_BLOCK_BYTES = 2**26
@@ -65,26 +65,26 @@ class Machine:
         return cls(tuple(devices), 1, int(0.8 * free) if memory is None else as_bytes(memory), host)
 
 
-def functions(protocol: Protocol) -> list[Callable[..., Any]]:
+def functions(protocol: ExperimentProtocol) -> list[Callable[..., Any]]:
     return [programs.advance, *[programs.evaluate] * (protocol.evals > 0), programs.begin]
 
 
-def stored_bytes(kind: Kind, protocol: Protocol, episodes: float) -> int:
+def stored_bytes(kind: CompileKey, protocol: ExperimentProtocol, episodes: float) -> int:
     """What one run of so many episodes takes, on disk and on the host until it is saved."""
     metrics = 4 * kind.run.records.shape[1]
     agents = nbytes(kind.agent) * (1 + protocol.snapshots * protocol.evals)
     return int(agents + metrics * (protocol.records * episodes + protocol.evals * len(kind.evaluation.modes)))
 
 
-def least_episodes(protocol: Protocol, params: Any) -> int:
+def least_episodes(protocol: ExperimentProtocol, params: Any) -> int:
     return protocol.episodes or int(protocol.size // max(float(params.max_steps_in_episode), 1))
 
 
-def program_for(kind: Kind, runs: int) -> Program:
+def program_for(kind: CompileKey, runs: int) -> Program:
     return programs.program(kind, math.ceil(runs / kind.granule) * kind.granule)
 
 
-def device_bytes(kind: Kind, protocol: Protocol, runs: int) -> int:
+def device_bytes(kind: CompileKey, protocol: ExperimentProtocol, runs: int) -> int:
     """What a block needs on each device, as the compiler reports it."""
     program = program_for(kind, runs)
     return max(in_threads(program.memory, functions(protocol), threads=3))
@@ -94,7 +94,7 @@ def _refusal(what: str, needed: int, there: int, advice: str) -> InputError:
     return InputError(f"{what} needs {in_units(needed)} of memory and {in_units(there)} is available; {advice}")
 
 
-def check_fits(kind: Kind, protocol: Protocol, machine: Machine, episodes: int) -> None:
+def check_fits(kind: CompileKey, protocol: ExperimentProtocol, machine: Machine, episodes: int) -> None:
     """Refuses, without compiling, a request whose smallest block is too large."""
     if (needed := nbytes(kind.run) * kind.granule // len(machine.devices)) > machine.device_bytes:
         raise _refusal("the smallest block", needed, machine.device_bytes, "use a smaller learner or environment")
@@ -109,7 +109,7 @@ def balanced(runs: int, size: int, machine: Machine, least: int) -> int:
     return max(math.ceil(runs / rounds / machine.workers), min(least, size, runs))
 
 
-def block_size(kind: Kind, protocol: Protocol, machine: Machine, runs: int, asked: int | None) -> int:
+def block_size(kind: CompileKey, protocol: ExperimentProtocol, machine: Machine, runs: int, asked: int | None) -> int:
     """The most runs in a block. Compiles the kind's program, to measure it."""
     room = machine.device_bytes // machine.workers
     if asked is not None:

@@ -2,11 +2,11 @@
 
 import warnings
 
-from hrl_jax.analysis.results import Results
+from hrl_jax.analysis.data.results import Results
 from hrl_jax.core.errors import InputError
 from hrl_jax.hierarchy import Framework
 from hrl_jax.storage.jobs import Job
-from hrl_jax.storage.manifest import Protocol
+from hrl_jax.storage.manifest import ExperimentProtocol
 from hrl_jax.training.loop import MAX_FRAMES
 
 
@@ -15,7 +15,7 @@ def _last_batch(batch: int, frames: int) -> int:
     return (frames - 1) // batch * batch
 
 
-def with_stage_length(framework: Framework, depth: int, batch: int, protocol: Protocol) -> Framework:
+def with_stage_length(framework: Framework, depth: int, batch: int, protocol: ExperimentProtocol) -> Framework:
     """A staged framework that gives no length gets an equal share of the budget for each stage."""
     if not framework.staged or (framework.stage_episodes, framework.stage_frames) != (None, None):
         return framework
@@ -25,7 +25,7 @@ def with_stage_length(framework: Framework, depth: int, batch: int, protocol: Pr
     return framework.replace(stage_frames=min(share, _last_batch(batch, protocol.frames) // (depth - 1)))
 
 
-def check_stages(job: Job, protocol: Protocol, optimal_steps: float | None) -> None:
+def check_stages(job: Job, protocol: ExperimentProtocol, optimal_steps: float | None) -> None:
     """Refuses stages of which the last cannot begin within the budget."""
     framework, earlier, batch = job.framework, job.learner.depth - 1, job.learner.num_envs * job.learner.unroll
     if not framework.staged:
@@ -37,7 +37,7 @@ def check_stages(job: Job, protocol: Protocol, optimal_steps: float | None) -> N
         last = protocol.size - 1 if protocol.frames is None else _last_batch(batch, protocol.size) // shortest
     else:
         name, length = "stage_frames", framework.stage_frames or 0
-        frames = protocol.frames or protocol.size * int(min(job.world.params.max_steps_in_episode, MAX_FRAMES))
+        frames = protocol.frames or protocol.size * int(min(job.env_spec.params.max_steps_in_episode, MAX_FRAMES))
         last = _last_batch(batch, frames)
     if earlier * length > last:
         raise InputError(

@@ -12,11 +12,11 @@ import jax
 import pandas as pd
 
 from hrl_jax.analysis.runs import Runs
-from hrl_jax.core.cache import cached_compilations
+from hrl_jax.backend.cache import cached_compilations
 from hrl_jax.core.errors import InputError, match_name
 from hrl_jax.core.settings import as_flag, as_number
 from hrl_jax.storage.folder import Folder
-from hrl_jax.storage.manifest import Manifest, Protocol
+from hrl_jax.storage.manifest import ExperimentProtocol, Manifest
 from hrl_jax.sweeps.estimate import estimate
 from hrl_jax.sweeps.grid import Grid, as_seeds
 from hrl_jax.sweeps.progress import ProgressBar
@@ -85,7 +85,7 @@ def sweep(
     for name in unknown:
         spelling = match_name(name, OPTIONS, "argument")
         raise InputError(f"unknown argument {name!r}; did you mean {spelling!r}?")
-    protocol = Protocol(
+    protocol = ExperimentProtocol(
         episodes=episodes,
         frames=frames,
         evals=evals,

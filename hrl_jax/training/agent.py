@@ -9,7 +9,7 @@ from jax import lax
 
 from hrl_jax.core.random import seed_key, split
 from hrl_jax.hierarchy import Mode
-from hrl_jax.learners.protocol import Context, Learner, Spaces
+from hrl_jax.learners.base import Context, Learner, Spaces
 from hrl_jax.training.episode import Episode, Keys, Player
 
 

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
-from hrl_jax.envs.wrappers import Stepped
-from hrl_jax.learners.protocol import Context, Learner, Spaces, Transition
-from hrl_jax.training.resets import only_where
+from hrl_jax.backend.resets import only_where
+from hrl_jax.envs.adapters.wrappers import Stepped
+from hrl_jax.envs.contract import OptionalParts
+from hrl_jax.learners.base import Context, Learner, Spaces, Transition
 
 Tree = TypeVar("Tree")
 
@@ -34,7 +35,8 @@ def select(condition: jax.Array, chosen: Tree, otherwise: Tree) -> Tree:
 
 def episode_params(env: Any, key: jax.Array, params: Any, episode: Any) -> Any:
     """The parameters of a seed's episode, for an environment that changes as training goes on."""
-    return env.episode_params(key, params, episode) if hasattr(env, "episode_params") else params
+    changed = OptionalParts.of(env).episode_params
+    return changed(key, params, episode) if changed else params
 
 
 def _typed(start: tuple[Any, Any], like: Episode) -> tuple[Any, Any]:
@@ -103,7 +105,7 @@ class Player:
         if isinstance(env, Stepped) and self.context.exploring:  # deployed episodes are independent
             last_step = (keys.step, episode.env_state, transition.action, self.params)
             restart, inputs = env.restart, (*inputs, last_step, stepped.env_state)  # type: ignore[assignment]
-        if getattr(env, "costly_reset", False):
+        if OptionalParts.of(env).costly_reset:
             start = only_where(ended, lambda inputs: _typed(restart(*inputs), stepped), inputs, current)
         else:
             start = select(ended, _typed(restart(*inputs), stepped), current)

@@ -11,12 +11,12 @@ from jax import lax
 
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import split
+from hrl_jax.envs.contract import MAX_STEPS, OptionalParts
 from hrl_jax.envs.finite import FiniteModel, has_model
-from hrl_jax.envs.grid import MAX_STEPS
 from hrl_jax.exact.episodes import expected_episode
 from hrl_jax.hierarchy import Masks
 from hrl_jax.hierarchy.modes import as_mode, stack_masks
-from hrl_jax.learners.protocol import Context, Learner, Spaces
+from hrl_jax.learners.base import Context, Learner, Spaces
 from hrl_jax.training.episode import Episode, Keys, Player, episode_params
 from hrl_jax.training.faults import fault
 from hrl_jax.training.loop import Config, Streams
@@ -56,7 +56,8 @@ class Deployed(NamedTuple):
         """The environment as it was in the last episode of training, with what only deployment has."""
         key = Streams.of(self.config.seed).env
         params = episode_params(spaces.env, key, self.config.params, jnp.maximum(self.episodes - 1, 0))
-        return spaces.env.deployment_params(params) if hasattr(spaces.env, "deployment_params") else params
+        deployed = OptionalParts.of(spaces.env).deployment_params
+        return deployed(params) if deployed else params
 
 
 def chain_size(learner: Learner, spaces: Spaces, params: Any) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from hrl_jax.core.errors import InputError
 from hrl_jax.envs.checker import outside
-from hrl_jax.learners.protocol import Spaces, Transition
+from hrl_jax.learners.base import Spaces, Transition
 
 _OUTSIDE, _ENDLESS = 1, 2
 

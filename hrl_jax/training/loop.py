@@ -11,9 +11,9 @@ from jax import lax
 from hrl_jax.core.random import seed_key, split
 from hrl_jax.core.settings import INT32_MAX
 from hrl_jax.core.tables import write
-from hrl_jax.envs.grid import MAX_STEPS
+from hrl_jax.envs.contract import MAX_STEPS
 from hrl_jax.hierarchy import Schedule
-from hrl_jax.learners.protocol import Context, Learner, Spaces, Transition
+from hrl_jax.learners.base import Context, Learner, Spaces, Transition
 from hrl_jax.training.episode import Episode, Keys, Player, episode_params, select
 from hrl_jax.training.faults import fault
 

@@ -15,11 +15,11 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from hrl_jax.core.kernel import as_one_kernel, compiler_options
-from hrl_jax.learners.protocol import Spaces
+from hrl_jax.backend.kernel import as_one_kernel, compiler_options
+from hrl_jax.backend.lanes import run_in_lanes
+from hrl_jax.learners.base import Spaces
 from hrl_jax.training import loop
 from hrl_jax.training.evaluation import Deployed, Evaluation, Scores, expected_scores, sampled_scores
-from hrl_jax.training.lanes import run_in_lanes
 from hrl_jax.training.loop import Config, Count, Run
 
 _LANE_BYTES = 2**27  # the most that all lanes may hold, for runs too large to have the full number
@@ -51,7 +51,7 @@ def shapes(tree: Any, *rows: int) -> Any:
 
 
 @dataclasses.dataclass(frozen=True)
-class Kind:
+class CompileKey:
     """What a compilation is for. Runs of one kind differ only in the values of their `Config`."""
 
     spaces: Spaces
@@ -61,7 +61,7 @@ class Kind:
     devices: tuple[Any, ...]
 
     @classmethod
-    def of(cls, spaces: Spaces, evaluation: Evaluation, config: Config, devices: Any) -> "Kind":
+    def of(cls, spaces: Spaces, evaluation: Evaluation, config: Config, devices: Any) -> "CompileKey":
         leaves, structure = jax.tree.flatten(shapes(config))
         return cls(spaces, evaluation, structure, tuple(leaves), tuple(devices))
 
@@ -96,22 +96,22 @@ class Kind:
 
 
 @functools.lru_cache(maxsize=256)
-def _run_shapes(kind: Kind) -> Run:
+def _run_shapes(kind: CompileKey) -> Run:
     with kind.spaces.tracing():
         return jax.eval_shape(functools.partial(loop.begin, kind.spaces), kind.config)
 
 
-def _kernel(kind: Kind, function: Callable[[Any, Any], Any], carry: Any, constants: Any) -> Any:
+def _kernel(kind: CompileKey, function: Callable[[Any, Any], Any], carry: Any, constants: Any) -> Any:
     return as_one_kernel(function, carry, constants) if kind.on_cpu else function(carry, constants)
 
 
-def begin(kind: Kind, configs: Config) -> Run:
+def begin(kind: CompileKey, configs: Config) -> Run:
     one = functools.partial(loop.begin, kind.spaces)
     # On a CPU, the batched QR of an orthogonal initialiser waits on XLA's own threads: two at once deadlock.
     return lax.map(one, configs) if kind.on_cpu else jax.vmap(one)(configs)
 
 
-def advance(kind: Kind, runs: Run, configs: Config, pause: Count, budget: Count, queue: jax.Array) -> Run:
+def advance(kind: CompileKey, runs: Run, configs: Config, pause: Count, budget: Count, queue: jax.Array) -> Run:
     """Trains each run until its pause. `queue` orders a device's rows, those with work to do first."""
     stride = 1 if kind.on_cpu and configs.learner.batched else max(_FRAMES_PER_CHECK // configs.learner.unroll, 1)
     width = kind.lanes if kind.on_cpu else len(queue)
@@ -132,7 +132,7 @@ def advance(kind: Kind, runs: Run, configs: Config, pause: Count, budget: Count,
     return _kernel(kind, train, runs, (queue, configs, pause, budget))
 
 
-def evaluate(kind: Kind, agents: Deployed) -> Scores:
+def evaluate(kind: CompileKey, agents: Deployed) -> Scores:
     """[rows, modes] of each metric."""
     rows = len(agents.live)
     if kind.evaluation.episodes is None:
@@ -150,7 +150,7 @@ def evaluate(kind: Kind, agents: Deployed) -> Scores:
 class Program:
     """A kind's functions for blocks of `rows` runs. Each is compiled when it is first asked for."""
 
-    def __init__(self, kind: Kind, rows: int) -> None:
+    def __init__(self, kind: CompileKey, rows: int) -> None:
         self.kind, self.rows = kind, rows
         self.sharding = NamedSharding(Mesh(np.array(kind.devices), "runs"), PartitionSpec("runs"))
         self.allowance = 256  # the frames that a run is given in one call; tuned by its callers as they go

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hrl_jax.analysis.episodes import Episodes
+from hrl_jax.analysis.data.episodes import Episodes
 
 LENGTHS = np.random.default_rng(0).choice([5, 95], (4000, 8, 31))
 

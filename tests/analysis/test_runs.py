@@ -230,8 +230,8 @@ def test_thin_results_give_a_sensible_report(case, tmp_path):
 
 
 def test_alignment_is_the_normalised_mutual_information_of_options_and_rooms():
-    from hrl_jax.analysis.options import normalised_mutual_information as nmi
-    from hrl_jax.envs.layout import rooms
+    from hrl_jax.analysis.plots.options import normalised_mutual_information as nmi
+    from hrl_jax.envs.grid.layout import rooms
 
     assert (nmi([0, 0, 1, 1], [5, 5, 2, 2]), nmi([0, 0, 1, 1], [0, 1, 0, 1]), nmi([3, 3], [0, 0])) == (1, 0, 0)
     assert nmi([0, 0, 1, 1], [0, 1, 2, 3]) == pytest.approx(2 / 3)

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from hrl_jax.analysis import statistics
-from hrl_jax.analysis.statistics import Bootstrap
+from hrl_jax.analysis.statistics.estimates import Bootstrap
 
 QUICK = Bootstrap(resamples=500)
 SKEWED = stats.gamma(4)

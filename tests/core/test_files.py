@@ -64,7 +64,7 @@ def test_no_file_of_the_users_is_taken_for_a_draft(tmp_path):
 
 
 def test_a_warning_of_mujocos_writes_nothing_to_the_working_folder(tmp_path, monkeypatch, caplog):
-    from hrl_jax.envs.physics import mujoco, ur5_model
+    from hrl_jax.envs.robots.physics import mujoco, ur5_model
 
     monkeypatch.chdir(tmp_path)
     data = mujoco.MjData(model := ur5_model())

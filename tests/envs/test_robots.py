@@ -7,8 +7,8 @@ from scipy import stats
 
 import hrl_jax as hrl
 from hrl_jax.core.random import seed_key
-from hrl_jax.envs.arena import CLEARANCE, FOUR_ROOMS
 from hrl_jax.envs.registry import GOAL_ENVS
+from hrl_jax.envs.robots.arena import CLEARANCE, FOUR_ROOMS
 
 
 def resets(env, count=20_000):
@@ -127,7 +127,7 @@ def test_the_pendulum_is_mujocos():
 def test_the_arm_has_the_stated_torques_and_rests_on_the_floor():
     import mujoco
 
-    from hrl_jax.envs.physics import ur5_model
+    from hrl_jax.envs.robots.physics import ur5_model
 
     data = mujoco.MjData(model := ur5_model())
     mujoco.mj_forward(model, data)
@@ -139,7 +139,7 @@ def test_the_arm_has_the_stated_torques_and_rests_on_the_floor():
 
 @pytest.mark.slow
 def test_the_arm_follows_mujoco_in_c():
-    from hrl_jax.envs.physics import ur5_model
+    from hrl_jax.envs.robots.physics import ur5_model
 
     states = play(env := hrl.envs.UR5(), actions := uniform_actions(env, 30, 1))[:, 0]
     np.testing.assert_allclose(states[1:, :3], in_c(ur5_model(), states[0, :3], actions[:, 0], 6)[:, :3], atol=0.01)
@@ -147,7 +147,7 @@ def test_the_arm_follows_mujoco_in_c():
 
 @pytest.mark.parametrize("physics", ["mjx", slow("spring")])
 def test_an_ant_walks_upright_within_the_walls(physics):
-    from hrl_jax.envs.physics import ant_model
+    from hrl_jax.envs.robots.physics import ant_model
 
     env = hrl.envs.AntFourRooms(physics=physics)
     states = play(env, actions := uniform_actions(env, 250, 32))

@@ -13,11 +13,12 @@ from scipy.special import expit, log_softmax
 
 import hrl_jax as hrl
 from hrl_jax.core.random import seed_key
-from hrl_jax.envs.registry import as_world
-from hrl_jax.learners import Context, Transition, returns
+from hrl_jax.envs.registry import as_spec
+from hrl_jax.learners import Context, Transition
+from hrl_jax.learners.flat.on_policy import Sample
 from hrl_jax.learners.off_policy import Remembered
-from hrl_jax.learners.on_policy import Sample
-from hrl_jax.learners.replay import Replay
+from hrl_jax.parts import returns
+from hrl_jax.parts.replay import Replay
 from hrl_jax.storage.jobs import Job
 from hrl_jax.training import loop, program
 from hrl_jax.training.evaluation import Evaluation
@@ -28,7 +29,7 @@ REPLAYING = ["deep-option-critic", "dqn"]
 
 def trained(learner, env, frames, seed=0, framework="baseline"):
     """The whole state, replay and optimisers included, after each batch."""
-    job = Job(learner, as_world(env), hrl.hierarchy.as_framework(framework))
+    job = Job(learner, as_spec(env), hrl.hierarchy.as_framework(framework))
     config, budget = job.config._replace(seed=seed), loop.UNLIMITED._replace(frames=frames)
 
     def iterate(run, _):
@@ -129,12 +130,12 @@ def test_stage_two_freezes_the_options_and_their_optimiser_but_not_the_critic():
         small("deep-option-critic"), Counter(), 400, framework=hrl.Framework(staged=True, stage_episodes=40)
     )
 
-    def moved(tree):
+    def updated_entry(tree):
         return np.any([np.diff(leaf, axis=0).reshape(len(leaf) - 1, -1).any(1) for leaf in jax.tree.leaves(tree)], 0)
 
     # Batch n + 1 starts after 16(n + 1) frames; 40 episodes take 200, and the budget is spent after 25 batches.
-    assert np.flatnonzero(moved(states.options)).tolist() == list(range(1, 12))
-    assert np.flatnonzero(moved(states.critic.online)).tolist() == list(range(1, 24))
+    assert np.flatnonzero(updated_entry(states.options)).tolist() == list(range(1, 12))
+    assert np.flatnonzero(updated_entry(states.critic.online)).tolist() == list(range(1, 24))
 
 
 @pytest.mark.parametrize("name", REPLAYING)
@@ -162,8 +163,8 @@ def test_replay_samples_uniformly_from_what_it_holds():
 
 @pytest.mark.parametrize("name", REPLAYING)
 def test_replay_is_compact_and_is_never_copied(name):
-    job = Job(hrl.learners.LEARNERS[name](capacity=100_000), as_world("get-gem"))
-    kind = program.Kind.of(job.spaces, Evaluation(("sme",), 1), job.config, jax.local_devices())
+    job = Job(hrl.learners.LEARNERS[name](capacity=100_000), as_spec("get-gem"))
+    kind = program.CompileKey.of(job.spaces, Evaluation(("sme",), 1), job.config, jax.local_devices())
     assert 128 * program.nbytes(kind.run) < 2.1e9
     assert program.nbytes(kind.agent) < 1e6
     compiled = program.Program(kind, 1).compiled(program.advance)
@@ -176,7 +177,7 @@ def test_seeds_start_from_different_weights(name):
     learner, spaces = small(name), spaces_of(CORRIDOR)
     weights = jax.vmap(
         lambda seed: learner.deployed(
-            loop.begin(spaces, Job(learner, as_world(CORRIDOR)).config._replace(seed=seed)).state
+            loop.begin(spaces, Job(learner, as_spec(CORRIDOR)).config._replace(seed=seed)).state
         )
     )(jnp.arange(8))
     for leaf in (leaf for leaf in jax.tree.leaves(weights) if leaf.ndim == 3):
@@ -209,8 +210,10 @@ def test_a_learner_for_discrete_actions_refuses_continuous_ones(name, no_compili
 
 def test_a_block_begins_with_no_batched_decomposition():
     """On a CPU, two of them at once deadlock."""
-    job = Job(hrl.PPO(), as_world(CORRIDOR))
-    block = program.Program(program.Kind.of(job.spaces, Evaluation(("sme",), 1), job.config, jax.local_devices()), 3)
+    job = Job(hrl.PPO(), as_spec(CORRIDOR))
+    block = program.Program(
+        program.CompileKey.of(job.spaces, Evaluation(("sme",), 1), job.config, jax.local_devices()), 3
+    )
     text = block.jitted(program.begin).lower(*block.arguments(program.begin)).as_text()
     shapes = re.findall(r"geqrf.*: \(tensor<([\dx]+)xf32>", text)
     assert {shape.count("x") for shape in shapes} == {1}

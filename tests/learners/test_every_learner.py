@@ -21,9 +21,9 @@ from helpers import (
 
 import hrl_jax as hrl
 from hrl_jax.envs import FiniteModel
-from hrl_jax.envs.registry import as_world
+from hrl_jax.envs.registry import as_spec
 from hrl_jax.learners import LEARNERS
-from hrl_jax.learners.flat import ActorTables, QTable
+from hrl_jax.learners.flat.tabular import ActorTables, QTable
 from hrl_jax.storage.jobs import Job
 from hrl_jax.training import program
 from hrl_jax.training.evaluation import Evaluation
@@ -115,15 +115,13 @@ def test_exact_evaluation_is_the_expectation_of_sampling(name):
 
 @every_learner
 def test_every_program_lowers_for_accelerators(name, monkeypatch):
-    monkeypatch.setattr(program.Kind, "on_cpu", False)
-    job = Job(
-        LEARNERS[name](), as_world(CORRIDOR if name in TABULAR else "ant-reacher" if name == "hac" else "get-gem")
-    )
+    monkeypatch.setattr(program.CompileKey, "on_cpu", False)
+    job = Job(LEARNERS[name](), as_spec(CORRIDOR if name in TABULAR else "ant-reacher" if name == "hac" else "get-gem"))
     for episodes, functions in [
         (10, [program.begin, program.advance, program.evaluate]),
         (None, [program.evaluate] * (name in TABULAR)),
     ]:
-        kind = program.Kind.of(job.spaces, Evaluation(("sme", "me"), episodes), job.config, jax.local_devices())
+        kind = program.CompileKey.of(job.spaces, Evaluation(("sme", "me"), episodes), job.config, jax.local_devices())
         block = program.Program(kind, 256)
         for function in functions:
             exported = jax.export.export(block.jitted(function), platforms=["cuda", "tpu"])(*block.arguments(function))

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 import hrl_jax as hrl
 from hrl_jax.core.random import seed_key
-from hrl_jax.learners import Context, hindsight
-from hrl_jax.learners.hac import Batch
-from hrl_jax.learners.hindsight import Frame, History
+from hrl_jax.learners import Context
+from hrl_jax.learners.goals import hindsight
+from hrl_jax.learners.goals.hac import Batch
+from hrl_jax.learners.goals.hindsight import Frame, History
 from hrl_jax.training.program import nbytes
 
 SPACE = hrl.envs.GoalSpace(lambda state: state, -100, 100, 0.25)

@@ -5,7 +5,7 @@ from helpers import CORRIDOR, FRAMEWORKS, update_once
 from scipy.special import expit
 
 import hrl_jax as hrl
-from hrl_jax.learners.option_levels import OptionTables
+from hrl_jax.learners.options.levels import OptionTables
 
 LEARNER = hrl.OptionCritic(num_options=2, discount=0.5, temperature=1)
 FRAME = {"observation": 0, "action": 1, "reward": 1.0, "next_observation": 1, "extras": 0}

@@ -14,9 +14,9 @@ from hrl_jax import hierarchy
 from hrl_jax.core.describe import describe
 from hrl_jax.core.random import seed_key
 from hrl_jax.learners import Context, Transition
-from hrl_jax.learners.on_policy import Sample
-from hrl_jax.learners.option_levels import junction
-from hrl_jax.learners.proximal_option_critic import Seen
+from hrl_jax.learners.flat.on_policy import Sample
+from hrl_jax.learners.options.levels import junction
+from hrl_jax.learners.options.proximal_option_critic import Seen
 from hrl_jax.sweeps.grid import Grid
 
 SWITCHES = ["deliberation_cost", "ending_rate", "interest_rate", "eigen_weight", "sharing", "interrupt_rate"]

@@ -7,13 +7,15 @@ from helpers import CORRIDOR, FRAMEWORKS, small, spaces_of
 import hrl_jax as hrl
 from hrl_jax.core.random import seed_key
 from hrl_jax.learners import Context
-from hrl_jax.learners.chain import Nursery, Sets
 from hrl_jax.learners.off_policy import Remembered
+from hrl_jax.learners.options.initiation import GestationBuffer, InitiationSets
 
 
 def fitted(points, negative=np.nan):
-    nursery = Nursery.empty(1, 1, len(points), points.shape[1]).add(points, True)
-    return nursery._replace(negative=nursery.negative.at[:].set(negative)).fit(Sets.empty(3, points.shape[1]), 0.1)
+    nursery = GestationBuffer.empty(1, 1, len(points), points.shape[1]).add(points, True)
+    return nursery._replace(negative=nursery.negative.at[:].set(negative)).fit(
+        InitiationSets.empty(3, points.shape[1]), 0.1
+    )
 
 
 def test_a_set_leaves_out_its_outliers_and_sees_what_is_held():
@@ -33,7 +35,9 @@ def test_targets_match_a_worked_example():
     target["root"]["params"]["Einsum_0"]["bias"] += np.float32([0.2, 0.6, 0.9])
     target["options"]["params"]["Einsum_0"]["bias"] += 0.4
     params["root"]["params"]["Einsum_0"]["bias"] += np.float32([0, 0.1, 0.2])
-    sets = Sets(np.eye(10, dtype=np.float32)[[0, 1, 0]], np.ones((3, 10), np.float32), np.float32([-1, 0.5, 0.5]))
+    sets = InitiationSets(
+        np.eye(10, dtype=np.float32)[[0, 1, 0]], np.ones((3, 10), np.float32), np.float32([-1, 0.5, 0.5])
+    )
     frames = jax.tree.map(lambda leaf: jnp.array([leaf]), Remembered(0, (2, 3), 0.1, 1, False))
     stage = hrl.hierarchy.FRAMEWORKS["baseline"].schedule(2).at(0)
     gradient = jax.grad(learner.loss)(params, target, sets, frames, Context(spaces, True, *stage))

@@ -14,7 +14,7 @@ from helpers import BUILT_IN, CORRIDOR, block_stamps, finish, python, slow
 from toys import Chain, means
 
 import hrl_jax as hrl
-from hrl_jax.envs.registry import as_world
+from hrl_jax.envs.registry import as_spec
 from hrl_jax.storage import identity, jobs
 
 SMALL = {"seeds": 2, "episodes": 3, "evals": 0}
@@ -183,8 +183,8 @@ def test_a_task_file_that_a_grid_names_cannot_change(tmp_path, request):
 def test_an_edit_to_the_library_is_refused_within_a_release_and_not_across_two(tmp_path, monkeypatch):
     hrl.sweep("q-learning", CORRIDOR, out=tmp_path, **SMALL)
     manifest = json.loads((tmp_path / "manifest.json").read_text())
-    (learner,) = (code for code in manifest["code"].values() if "hrl_jax.learners.flat" in code["sources"])
-    learner["sources"]["hrl_jax.learners.flat"] = "other"
+    (learner,) = (code for code in manifest["code"].values() if "hrl_jax.learners.flat.tabular" in code["sources"])
+    learner["sources"]["hrl_jax.learners.flat.tabular"] = "other"
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(hrl.InputError, match=r"the code of hrl_jax\.learners\.flat has changed"):
         hrl.sweep("q-learning", CORRIDOR, out=tmp_path, **SMALL)
@@ -193,7 +193,7 @@ def test_an_edit_to_the_library_is_refused_within_a_release_and_not_across_two(t
 
 
 def code_of(env):
-    return jobs.Job(hrl.Random(), as_world(env)).code["env"]
+    return jobs.Job(hrl.Random(), as_spec(env)).code["env"]
 
 
 def test_under_another_release_the_source_decides(define):
@@ -244,6 +244,6 @@ def test_every_named_learner_and_environment_counts_as_the_librarys_own():
     names = [f"gymnax:{name}" for name in gymnax.registered_envs if "MNIST" not in name]  # which downloads its data
     for name in (*hrl.envs.presets(), *names):
         assert not code_of(name).programs, name
-        assert json.dumps(as_world(name).described())
+        assert json.dumps(as_spec(name).described())
     for name in BUILT_IN:
-        assert not jobs.Job(hrl.learners.LEARNERS[name](), as_world(CORRIDOR)).code["learner"].programs, name
+        assert not jobs.Job(hrl.learners.LEARNERS[name](), as_spec(CORRIDOR)).code["learner"].programs, name

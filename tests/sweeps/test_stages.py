@@ -5,12 +5,12 @@ import pytest
 from helpers import BUILT_IN, CORRIDOR, Counter, Tape, small, small_task
 
 import hrl_jax as hrl
-from hrl_jax.storage.manifest import Protocol
+from hrl_jax.storage.manifest import ExperimentProtocol
 from hrl_jax.sweeps.grid import Grid
 
 
 def schedule(learner, env, **budget):
-    (point,) = Grid(learner, env, "psif-2s", None).points(Protocol(**budget))
+    (point,) = Grid(learner, env, "psif-2s", None).points(ExperimentProtocol(**budget))
     return point.job.config.schedule
 
 

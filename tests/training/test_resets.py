@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hrl_jax.training.resets import only_where
+from hrl_jax.backend.resets import only_where
 
 
 def test_only_the_wanted_rows_are_made_under_nested_vmaps():

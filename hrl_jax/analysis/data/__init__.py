@@ -1,0 +1,1 @@
+"""Reading a run folder's records, and scoring each seed."""

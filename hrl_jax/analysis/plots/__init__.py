@@ -1,0 +1,1 @@
+"""Pictures of scores, options, maps and episodes."""

@@ -1,0 +1,1 @@
+"""All that is particular to a CPU or an accelerator."""

@@ -1,0 +1,1 @@
+"""Other libraries' environments and wrappers, behind the one contract."""

@@ -1,0 +1,1 @@
+"""P2's two-dimensional Minecraft."""

@@ -1,0 +1,1 @@
+"""Goal-conditioned robots, and their physics."""

@@ -1,0 +1,231 @@
+"""The robots of Levy et al. (2019): an ant in two arenas, an arm and a pendulum."""
+
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from gymnax.environments import environment, spaces
+from jax import lax
+from scipy.spatial.transform import Rotation
+
+from hrl_jax.core.random import split
+from hrl_jax.core.settings import setting
+from hrl_jax.envs.contract import MAX_STEPS
+from hrl_jax.envs.goals import GoalEnv, GoalSpace, GoalState, box, first_acceptable, symlog
+from hrl_jax.envs.robots.arena import FOUR_ROOMS, REACHER, Arena, ArenaEnv, with_xy
+
+
+class Body(NamedTuple):
+    position: jax.Array  # MuJoCo's qpos
+    velocity: jax.Array  # qvel
+    acceleration: jax.Array  # where the constraint solver starts from
+
+    @classmethod
+    def at_rest(cls, position: jax.Array, freedoms: int) -> "Body":
+        return cls(position, *[jnp.zeros(freedoms, jnp.float32)] * 2)
+
+
+def _uniform(key: jax.Array, low: Any, high: Any) -> jax.Array:
+    return jax.random.uniform(key, np.shape(low), jnp.float32, np.float32(low), np.float32(high))
+
+
+_ANT_POSE = np.array([0, 0, 0.55, 1, 0, 0, 0, 0, 1, 0, -1, 0, -1, 0, 1], np.float32)
+_ANT_STEPS = 10  # of 0.03 s, in a frame
+
+
+def _ant_subgoal(state: jax.Array) -> jax.Array:
+    return jnp.concatenate([state[:2], jnp.minimum(state[2:3], 1), jnp.clip(state[15:17], -3, 3)])
+
+
+class Ant(ArenaEnv):
+    """The state is 15 positions and 14 velocities. A goal is the torso's place, and a subgoal adds its velocity."""
+
+    actions: ClassVar[spaces.Box] = box([-1] * 8, 1)
+    subgoals: ClassVar[GoalSpace]
+
+    gear: float = setting(16.0, low=0, high=32)
+    physics: Literal["mjx", "spring"] = "mjx"
+
+    def __init_subclass__(cls, arena: Arena | None = None, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if arena is None:  # it keeps its parent's
+            return
+        edge, near, slow = arena.half_width, arena.tolerance, arena.speed_tolerance
+        bounds, speed = np.array([edge, edge, *[np.inf] * 27]), [0.2, 0.2, np.inf, np.inf, np.inf]
+        low, high, tolerance = [-edge, -edge, 0, -3, -3], [edge, edge, 1, 3, 3], [near, near, 0.2, slow, slow]
+        cls.arena, cls.states = arena, box(-bounds, bounds)
+        cls.goals = GoalSpace(lambda state: state[:3], low[:3], high[:3], tolerance[:3], speed[:3])
+        cls.subgoals = GoalSpace(_ant_subgoal, low, high, tolerance, speed)
+
+    def begin(self, key: jax.Array, params: Any) -> tuple[Body, jax.Array]:
+        place_key, height_key = split(key)
+        start, goal = self.arena.start_and_goal(place_key)
+        body = Body.at_rest(with_xy(jnp.asarray(_ANT_POSE), start), 14)
+        return body, jnp.append(goal, _uniform(height_key, 0.45, 0.55))
+
+    def move(self, key: jax.Array, state: GoalState, action: jax.Array, params: Any) -> Body:
+        from hrl_jax.envs.robots import physics
+
+        if self.physics == "mjx":
+            step, steps = physics.mjx_step(physics.ant_model), _ANT_STEPS
+        else:  # in one go: making its state again from the joints every few steps spins the ant up
+            step, steps = physics.spring_ant_step(_ANT_STEPS * physics.ANT_STEP), 1
+
+        def confined_step(_: Any, body: Body) -> Body:
+            body = step(body, self.gear * action)
+            position, velocity = self.arena.confine(body.position[:2], body.velocity[:2])
+            return body._replace(position=with_xy(body.position, position), velocity=with_xy(body.velocity, velocity))
+
+        body = lax.fori_loop(0, steps, confined_step, state.body)
+        return body._replace(position=self.teleported(key, state, body.position, params))
+
+    def vector(self, body: Body) -> jax.Array:
+        return jnp.concatenate([body.position, body.velocity])
+
+    def view(self, state: jax.Array, goal: jax.Array, space: GoalSpace, lowest: bool) -> jax.Array:
+        """Walking is the same at every heading, so the lowest level sees in the ant's own frame. Others see a map."""
+        (w, x, y, z), edge = state[3:7], self.arena.half_width
+        offset, up = (goal - space.project(state)) / space.tolerance, jnp.stack([x * z - w * y, y * z + w * x])
+        posture = jnp.append(4 * up, 5 * (state[2] - 0.5))
+        if not lowest:
+            return jnp.concatenate([2 * state[:2] / edge, 2 * goal[:2] / edge, symlog(offset) / 2, posture])
+        yaw = jnp.arctan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z))
+
+        def turned(vector: jax.Array) -> jax.Array:
+            return jnp.cos(yaw) * vector + jnp.sin(yaw) * jnp.stack([vector[1], -vector[0]])
+
+        distance = jnp.linalg.norm(offset[:2]) + 1e-6
+        aim = [turned(offset[:2]) * jnp.log1p(distance) / distance, offset[2:3], *[turned(goal[-2:])] * (len(goal) > 3)]
+        body = [posture, 2 * (state[7:15] - 0.87 * _ANT_POSE[7:]), turned(state[15:17]), state[17:] / 2]
+        # Without a level above it, it has to find the doors itself.
+        place = [state[:2] / edge, turned(jnp.float32([1, 0]))] * (space is self.goals and len(self.arena.walls) > 0)
+        return jnp.concatenate(aim + body + place)
+
+    def outline(self, state: np.ndarray) -> np.ndarray:
+        """From the torso along each leg and back, seen from above."""
+        points = [np.zeros(3)]
+        for leg, (hip, ankle) in enumerate(state[7:15].reshape(4, 2)):
+            heading = np.pi / 4 + leg * np.pi / 2
+            stub, thigh = (0.2 * 2**0.5 * np.array([np.cos(a), np.sin(a), 0]) for a in (heading, heading + hip))
+            foot = stub + thigh * (1 + 2 * np.cos(ankle)) - [0, 0, 0.4 * 2**0.5 * abs(np.sin(ankle))]
+            points += [stub, foot, stub, points[0]]
+        return state[:2] + Rotation.from_quat(state[3:7], scalar_first=True).apply(points)[:, :2]
+
+
+class AntReacher(Ant, arena=REACHER):
+    """Walk across an open square."""
+
+
+class AntFourRooms(Ant, arena=FOUR_ROOMS):
+    """Walk to a goal in another room."""
+
+    max_steps: int = setting(700, low=1, high=MAX_STEPS)
+    gear: float = setting(15.0, low=0, high=32)
+
+
+_SHOULDER_HEIGHT, _UPPER_ARM, _FOREARM = 0.089159, 0.425, 0.39225
+_UR5_STEPS = 6  # of 0.005 s, in a frame
+_TURN, _TEN_DEGREES = 2 * np.pi, np.radians(10)
+
+
+def _ur5_subgoal(state: jax.Array) -> jax.Array:
+    return jnp.concatenate([jnp.fmod(state[:3], _TURN), jnp.clip(state[3:], -4, 4)])
+
+
+class UR5(GoalEnv):
+    """Bring three joints to given angles. The state is angles and speeds, and an action commands speeds."""
+
+    version: ClassVar[int] = 1
+    extent: ClassVar[float] = 0.9
+    states: ClassVar[spaces.Box] = box([-np.inf] * 6, np.inf)
+    actions: ClassVar[spaces.Box] = box([-3.15, -5, -3.15], [3.15, 5, 3.15])
+    goals: ClassVar[GoalSpace] = GoalSpace(lambda state: _ur5_subgoal(state)[:3], [-_TURN] * 3, _TURN, _TEN_DEGREES)
+    subgoals: ClassVar[GoalSpace] = GoalSpace(
+        _ur5_subgoal, *np.repeat([[-_TURN, -4], [_TURN, 4], [_TEN_DEGREES, 2], [0.04, np.inf]], 3, axis=1)
+    )
+
+    max_steps: int = setting(600, low=1, high=MAX_STEPS)
+
+    def begin(self, key: jax.Array, params: Any) -> tuple[Body, jax.Array]:
+        def draw(key: jax.Array) -> jax.Array:
+            return _uniform(key, [-np.pi, -np.pi / 4, -np.pi / 4], [np.pi, 0, np.pi / 4])
+
+        def accept(angles: jax.Array) -> jax.Array:
+            elbow = _SHOULDER_HEIGHT - _UPPER_ARM * jnp.sin(angles[1])
+            wrist = elbow - _FOREARM * jnp.sin(angles[1] + angles[2])
+            return (jnp.abs(angles[0]) > np.pi / 4) & (elbow > 0.05) & (wrist > 0.15)
+
+        start_key, goal_key = split(key)
+        start = _uniform(start_key, [-np.pi / 8, 0.00323, -0.12794], [np.pi / 8, 0.00323, -0.12794])
+        return Body.at_rest(start, 3), first_acceptable(goal_key, draw, accept)
+
+    def move(self, key: jax.Array, state: GoalState, action: jax.Array, params: Any) -> Body:
+        from hrl_jax.envs.robots import physics
+
+        step = physics.mjx_step(physics.ur5_model)
+        return lax.fori_loop(0, _UR5_STEPS, lambda _, body: step(body, action), state.body)
+
+    def vector(self, body: Body) -> jax.Array:
+        return jnp.concatenate([body.position, body.velocity])
+
+    def outline(self, state: np.ndarray) -> np.ndarray:
+        """The base, elbow and wrist, seen from above."""
+        reach = np.cumsum([0, _UPPER_ARM * np.cos(state[1]), _FOREARM * np.cos(state[1] + state[2])])
+        return np.outer(reach, [np.cos(state[0]), np.sin(state[0])])
+
+    def marker(self, goal: np.ndarray) -> np.ndarray:
+        return self.outline(goal)[-1]
+
+
+@struct.dataclass
+class PendulumParams(environment.EnvParams):
+    goal_spread: float = 1.0
+
+
+def _pendulum_goal(state: jax.Array) -> jax.Array:
+    return jnp.stack([jnp.arctan2(state[1], state[0]), jnp.clip(state[2], -15, 15)])
+
+
+class Pendulum(GoalEnv):
+    """Swing up to an angle and a speed near upright rest, or with a `goal_spread` of 0 to upright rest itself."""
+
+    version: ClassVar[int] = 1
+    costly_reset: ClassVar[bool] = False
+    extent: ClassVar[float] = 0.65
+    states: ClassVar[spaces.Box] = box([-1, -1, -np.inf], [1, 1, np.inf])
+    actions: ClassVar[spaces.Box] = box([-2], 2)
+    goals: ClassVar[GoalSpace] = GoalSpace(_pendulum_goal, [-np.pi, -15], [np.pi, 15], [np.radians(9.5), 0.6])
+
+    max_steps: int = setting(1000, low=1, high=MAX_STEPS)
+    goal_spread: float = setting(1.0, low=0, high=2)
+
+    @property
+    def default_params(self) -> PendulumParams:
+        return PendulumParams(self.max_steps, self.goal_spread)
+
+    def without_params(self) -> "Pendulum":
+        return self.replace(goal_spread=0)
+
+    def begin(self, key: jax.Array, params: PendulumParams) -> tuple[jax.Array, jax.Array]:
+        start_key, goal_key = split(key)
+        goal = params.goal_spread * _uniform(goal_key, [-np.radians(16), -0.6], [np.radians(16), 0.6])
+        return _uniform(start_key, [np.pi / 4, -0.05], [7 * np.pi / 4, 0.05]), goal
+
+    def move(self, key: jax.Array, state: GoalState, action: jax.Array, params: Any) -> jax.Array:
+        # A ball of 1 kg on a rod of 0.5 m, under MuJoCo's Euler rule, which takes damping implicitly.
+        (angle, speed), inertia, damping, seconds = state.body, 0.251, 0.1, 0.002
+        for _ in range(10):
+            speed += seconds * (4.905 * jnp.sin(angle) - damping * speed + action[0]) / (inertia + seconds * damping)
+            angle += seconds * speed
+        return jnp.stack([angle, speed])
+
+    def vector(self, body: jax.Array) -> jax.Array:
+        return jnp.stack([jnp.cos(body[0]), jnp.sin(body[0]), body[1]])
+
+    def outline(self, state: np.ndarray) -> np.ndarray:
+        return np.outer([0, 0.5], state[1::-1])
+
+    def marker(self, goal: np.ndarray) -> np.ndarray:
+        return 0.5 * np.array([np.sin(goal[0]), np.cos(goal[0])])

@@ -1,0 +1,118 @@
+"""Rigid bodies under MJX or Brax. This module is imported only when one of them is first simulated."""
+
+import contextlib
+import functools
+import importlib.util
+import io
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax import lax
+
+from hrl_jax.envs.robots.arena import ROBOTS
+
+with contextlib.redirect_stdout(io.StringIO()):  # MJX prints which of its optional backends are missing
+    import mujoco
+    from mujoco import mjx
+
+# MuJoCo would append its warnings to MUJOCO_LOG.TXT in the working folder.
+if mujoco.get_mju_user_warning() is None:
+    mujoco.set_mju_user_warning(logging.getLogger("mujoco").warning)
+
+Step = Callable[[Any, jax.Array], Any]
+"""From a `Body` and controls to the `Body` one physics step later."""
+
+ANT_STEP = 0.03  # seconds
+_SPRING_STEP = 0.005
+_SPRING_GEAR = 3  # times MJX's: Brax's springs damp the joints much more
+
+
+@contextlib.contextmanager
+def building() -> Iterator[None]:
+    """Models are cached, so they must hold no tracer."""
+    with jax.ensure_compile_time_eval(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Brax System, pi")
+        yield
+
+
+def ant_spec() -> Any:
+    """Brax's ant with a torso that collides, and with motors that take torques."""
+    package: Any = importlib.util.find_spec("brax")
+    spec = mujoco.MjSpec.from_file(str(Path(package.origin).with_name("envs") / "assets" / "ant.xml"))
+    spec.geom("torso_geom").contype = 1
+    for motor in spec.actuators:
+        motor.gear[0], motor.ctrllimited = 1, False
+    return spec
+
+
+def ant_model() -> Any:
+    """Contacts are soft enough for one Newton iteration. With stiff ones it throws the ant onto its back."""
+    model = ant_spec().compile()
+    model.opt.timestep, model.opt.iterations, model.opt.ls_iterations = ANT_STEP, 1, 4
+    model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_EULERDAMP
+    model.geom_solimp[:, :2] = model.jnt_solimp[:, :2] = 0.6
+    model.geom_margin[:] = 0.01
+    return model
+
+
+def ur5_model() -> Any:
+    return mujoco.MjModel.from_xml_path(str(ROBOTS / "ur5.xml"))
+
+
+@functools.cache
+def mjx_step(build: Callable[[], Any]) -> Step:
+    with building():
+        source = build()
+        model, blank = mjx.put_model(source), mjx.make_data(source)
+
+    @jax.jit
+    def step(body: Any, controls: jax.Array) -> Any:
+        data = blank.replace(qpos=body.position, qvel=body.velocity, qacc_warmstart=body.acceleration, ctrl=controls)
+        data = mjx.step(model, data)
+        return body._replace(position=data.qpos, velocity=data.qvel, acceleration=data.qacc_warmstart)
+
+    return step
+
+
+@functools.cache
+def spring_ant_step(seconds: float) -> Step:
+    from brax.io import mjcf
+    from brax.spring import pipeline
+
+    with building():
+        spec = ant_spec()
+        spec.option.timestep = _SPRING_STEP
+        system = mjcf.loads(spec.to_xml())
+
+    @jax.jit
+    def step(body: Any, torques: jax.Array) -> Any:
+        state = lax.fori_loop(
+            0,
+            round(seconds / _SPRING_STEP),
+            lambda _, state: pipeline.step(system, state, _SPRING_GEAR * torques),
+            pipeline.init(system, body.position, body.velocity),
+        )
+        return body._replace(position=state.q, velocity=state.qd)
+
+    return step
+
+
+@functools.cache
+def brax_env(task: str, backend: str | None) -> Any:
+    from brax import envs
+
+    with building():
+        env: Any = envs.get_environment(task, **{"backend": backend} if backend else {})
+    # Traced once and not at every use. Jit also copies the dictionaries of a state, which Brax writes into.
+    env.reset, env.step = jax.jit(env.reset), jax.jit(env.step)
+    return env
+
+
+def brax_tasks() -> list[str]:
+    from brax import envs
+
+    return list(envs._envs)  # Brax has no public list

@@ -1,0 +1,1 @@
+"""Hierarchies whose subtasks are goals."""

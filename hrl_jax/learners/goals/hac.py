@@ -1,0 +1,285 @@
+"""Hierarchical actor-critic (Levy et al. 2019), and this library's extension of PSIF to it.
+
+Each level is a DDPG that learns from `hindsight`. Above the lowest, a second actor learns how to correct the
+first when the level chooses again in every frame. It stays at zero unless a framework's target is ME.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from gymnax.environments import spaces as gymnax_spaces
+from jax import lax
+
+from hrl_jax import hierarchy
+from hrl_jax.core.errors import InputError
+from hrl_jax.core.random import split
+from hrl_jax.core.settings import setting
+from hrl_jax.envs.actions import ActionRange
+from hrl_jax.envs.goals import GoalEnv
+from hrl_jax.learners.base import MAX_BATCH, Context, Decision, Learner, Spaces, Transition
+from hrl_jax.learners.goals import hindsight
+from hrl_jax.learners.goals.hindsight import Frame, History, Lesson
+from hrl_jax.learners.goals.level import Level
+from hrl_jax.parts.networks import MLP, as_widths, masked_mean
+from hrl_jax.parts.optimizers import TrainState
+
+_FEWEST_ATTEMPTS = 10
+
+
+class Pair(NamedTuple):
+    actor: TrainState
+    critic: TrainState
+
+
+class HACState(NamedTuple):
+    levels: tuple[Pair, ...]  # from the top down
+    corrections: tuple[Pair, ...]  # of all but the lowest
+    history: Any = None  # [num_envs]
+
+
+class Subgoal(NamedTuple):
+    target: jax.Array
+    tested: jax.Array  # the levels below act without noise, and a miss is penalised
+
+
+class HACMemory(NamedTuple):
+    running: hierarchy.Running
+    attempts: tuple[jax.Array, ...]  # for each subgoal, the commands given for it, the running one included
+    begun: jax.Array
+
+
+class Batch(NamedTuple):
+    """Lessons as a level's networks take them."""
+
+    view: jax.Array
+    unit: jax.Array
+    next_view: jax.Array
+    reward: jax.Array
+    done: jax.Array
+    valid: jax.Array
+
+    @classmethod
+    def of(cls, level: Level, lesson: Lesson) -> "Batch":
+        view, next_view = (level.view(state, lesson.goal) for state in (lesson.state, lesson.next_state))
+        return cls(view, level.unit(lesson.state, lesson.command), next_view, lesson.reward, lesson.done, lesson.valid)
+
+
+class HAC(Learner):
+    """Hierarchical actor-critic, for a `GoalEnv`. With one level it is DDPG with hindsight goals."""
+
+    ignores_invalid: ClassVar[bool] = True
+
+    levels: int = setting(2, low=1, high=8)
+    attempts: int | None = setting(None, low=1, high=2**24)  # H; by default enough to span an episode
+    hidden: tuple[int, ...] = setting((64, 64, 64), convert=as_widths)
+    relative: bool = True  # show goals, and give subgoals, as offsets from the state
+    discount: float = setting(0.98, low=0, high=1)  # for each command, however long it lasts
+    learning_rate: float = setting(1e-3, low=0)
+    action_noise: float = setting(0.1, low=0)  # as a share of half the range
+    subgoal_noise: float = setting(0.05, low=0)
+    epsilon: float = setting(0.2, low=0, high=1)  # the share of uniform commands
+    test_rate: float = setting(0.3, low=0, high=1)
+    hindsight_goals: int = setting(2, low=0, high=1000, traced=True)  # copies of each transition
+    lookahead: float = setting(0.9, low=0, high=1)  # the discount of a correction's critic, for each frame
+    correction_cost: float = setting(1.0, low=0)  # on the square of a correction
+    num_envs: int = setting(16, low=1, high=MAX_BATCH)
+    unroll: int = setting(16, low=1, high=MAX_BATCH)
+    capacity: int = setting(250_000, low=1, high=100_000_000)  # frames
+    batch_size: int = setting(256, low=1, high=MAX_BATCH)
+    gradient_steps: int = setting(24, low=1, high=10_000)  # of each level, after num_envs × unroll frames
+    learning_starts: int = setting(10_000, low=0, traced=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.capacity < (least := 2 * self.num_envs * (self.unroll + 1)):
+            raise InputError(f"capacity must hold two batches of frames; the nearest valid value is {least}")
+
+    @property
+    def depth(self) -> int:  # type: ignore[override]
+        return self.levels
+
+    def ladder(self, spaces: Spaces) -> list[Level]:
+        """The levels, from the top down."""
+        env = spaces.env
+        if not (isinstance(env, GoalEnv) and isinstance(spaces.action, gymnax_spaces.Box)):
+            raise InputError(f"hac needs a GoalEnv with continuous actions, such as point-reacher, and not {env.name}")
+        reach = ActionRange.of(spaces.action)
+        if reach.whole or reach.centre.ndim != 1 or not (reach.bounded & (reach.half > 0)).all():
+            raise InputError(
+                f"hac needs a vector of real actions with finite bounds, low below high; {env.name} has {spaces.action}"
+            )
+        attempts = self.attempts or max(math.ceil(env.max_steps ** (1 / self.levels) - 1e-9), _FEWEST_ATTEMPTS)
+        asked = [env.goals, *[env.subgoals] * (self.levels - 1), spaces.action]
+        frames = [min(attempts**below, env.max_steps) for below in reversed(range(self.levels))]
+        return [
+            Level(env, goals, commands, attempts, lasting, self.hidden, self.relative)
+            for goals, commands, lasting in zip(asked, asked[1:], frames, strict=False)
+        ]
+
+    def optimiser(self) -> optax.GradientTransformation:
+        return optax.flatten(optax.adam(self.learning_rate))
+
+    def init(self, key: jax.Array, spaces: Spaces) -> HACState:
+        levels, keys = self.ladder(spaces), split(key, 2 * self.levels)
+        networks = [level.create(key) for level, key in zip(levels + levels[:-1], keys, strict=False)]
+        for actor, _ in networks[self.levels :]:
+            actor["params"][MLP.LAST_LAYER] = optax.tree.zeros_like(actor["params"][MLP.LAST_LAYER])
+        pairs = tuple(Pair(*(TrainState.start(params, self.optimiser()) for params in both)) for both in networks)
+        state, commands = spaces.example["state"], (jnp.zeros(level.size, jnp.float32) for level in levels)
+        example = Frame(state, state, (spaces.example["goal"], *commands), jnp.zeros(self.levels, bool))
+        empty = History.empty(example, self.capacity // self.num_envs)
+        history = jax.tree.map(lambda leaf: lax.broadcast(leaf, (self.num_envs,)), empty)
+        return HACState(pairs[: self.levels], pairs[self.levels :], history)
+
+    def deployed(self, state: HACState) -> HACState:
+        def bare(pairs: tuple[Pair, ...]) -> tuple[Pair, ...]:
+            return tuple(Pair(TrainState(actor.params), TrainState(critic.params)) for actor, critic in pairs)
+
+        return HACState(bare(state.levels), bare(state.corrections))
+
+    def init_memory(self, spaces: Spaces) -> HACMemory:
+        subgoals = [Subgoal(jnp.zeros(each.size, jnp.float32), jnp.bool_(False)) for each in self.ladder(spaces)[:-1]]
+        return HACMemory(hierarchy.start(*subgoals), tuple(jnp.int32(0) for _ in subgoals), jnp.bool_(False))
+
+    def subtask(self, memory: HACMemory) -> Any:
+        return memory.running.choices[-1].target if self.levels > 1 else jnp.int32(0)
+
+    def _explore(self, key: jax.Array, unit: jax.Array, noise: Any) -> jax.Array:
+        coin_key, uniform_key, noise_key = split(key, 3)
+        noisy = jnp.clip(unit + noise * jax.random.normal(noise_key, unit.shape, jnp.float32), -1, 1)
+        uniform = jax.random.uniform(uniform_key, unit.shape, jnp.float32, -1, 1)
+        return jnp.where(jax.random.uniform(coin_key, dtype=jnp.float32) < self.epsilon, uniform, noisy)
+
+    def act(self, state: HACState, memory: HACMemory, observation: Any, key: jax.Array, context: Context) -> Decision:
+        levels, here, masks = self.ladder(context.spaces), observation["state"], context.masks.always
+        before, lowest = memory.running.choices, self.levels - 1
+
+        # A subgoal ends when it is reached, or when the last command that may be given for it does.
+        ends, missed = [jnp.bool_(True)], [jnp.bool_(False)]
+        for level, subgoal, attempts in reversed(list(zip(levels[1:], before, memory.attempts, strict=True))):
+            reached, spent = level.goals.reached(here, subgoal.target), ends[0] & (attempts >= level.attempts)
+            ends, missed = [reached | spent, *ends], [subgoal.tested & spent & ~reached, *missed]
+
+        def choose(key: jax.Array, number: int, above: hierarchy.Running) -> Any:
+            level, (goal, tested) = levels[number], (Subgoal(observation["goal"], jnp.bool_(False)), *above.choices)[-1]
+            view, (explore_key, test_key) = level.view(here, goal), split(key)
+            preference = level.preference(state.levels[number].actor.params, view)
+            if number < lowest:
+                preference += masks[number] * level.preference(state.corrections[number].actor.params, view)
+            unit = jnp.tanh(preference)
+            if context.exploring:
+                noise = self.subgoal_noise if number < lowest else self.action_noise
+                quiet = tested | (context.frozen[number - 1] if number else False)
+                unit = jnp.where(quiet, unit, self._explore(explore_key, unit, noise))
+                tested |= jax.random.uniform(test_key, dtype=jnp.float32) < self.test_rate
+            command = level.command(here, unit)
+            return Subgoal(command, tested & (masks[number] == 0)) if number < lowest else command
+
+        step = hierarchy.step(key, memory.running, context.masks, [jnp.float32(end) for end in ends[:-1]], choose)
+        # Interrupts use up no attempts, or ME would spend them all in H frames.
+        attempts = tuple(
+            jnp.where(step.authority <= number, 1, used + ended)
+            for number, (used, ended) in enumerate(zip(memory.attempts, ends[1:], strict=True))
+        )
+        commands = (observation["goal"], *(subgoal.target for subgoal in step.running.choices), step.action)
+        extras = (commands, jnp.stack(missed), jnp.append(~memory.begun, step.authority <= np.arange(self.levels)))
+        tallies = {"switches": step.switched} if self.levels > 1 else {}
+        return Decision(step.action, HACMemory(step.running, attempts, jnp.bool_(True)), extras, tallies)
+
+    def target(self, level: Level, pair: Pair, batch: Batch) -> jax.Array:
+        """clip(r + γ Q(s′, g, π(s′, g)), -H, 0), from the online networks. A timeout is never an end."""
+        ahead = self._value(level, pair, batch.next_view)
+        return jnp.clip(batch.reward + self.discount * ~batch.done * ahead, -level.attempts, 0)
+
+    def _value(self, level: Level, pair: Pair, view: jax.Array) -> jax.Array:
+        return level.value(pair.critic.params, view, jnp.tanh(level.preference(pair.actor.params, view)))
+
+    def _ddpg_step(self, level: Level, pair: Pair, batch: Batch) -> tuple[Pair, jax.Array]:
+        def cost(actor: Any, critic: Any) -> jax.Array:
+            return -level.value(critic, batch.view, jnp.tanh(level.preference(actor, batch.view)))
+
+        target = self.target(level, pair, batch)
+        return self._descend(pair, batch, lambda critic: level.value(critic, batch.view, batch.unit) - target, cost)
+
+    def _correction_step(self, level: Level, base: Pair, pair: Pair, batch: Batch) -> tuple[Pair, jax.Array]:
+        """The critic learns the frames that one frame gains, by the base critic's estimate, and those that follow."""
+        # That estimate's errors grow with the length of a command, and with three levels would swamp the cost.
+        price = self.correction_cost * max(level.frames / level.attempts, 1) ** 2
+
+        def corrected(correction: jax.Array, view: jax.Array) -> jax.Array:
+            return jnp.tanh(level.preference(base.actor.params, view) + correction)
+
+        def cost(actor: Any, critic: Any) -> jax.Array:
+            correction = level.preference(actor, batch.view)
+            gain = level.score(critic, batch.view, corrected(correction, batch.view))
+            return price * (correction**2).sum(-1) - gain
+
+        here, there = (level.frames * self._value(level, base, view) for view in (batch.view, batch.next_view))
+        following = corrected(level.preference(pair.actor.params, batch.next_view), batch.next_view)
+        ahead = there + self.lookahead * level.score(pair.critic.params, batch.next_view, following)
+        target = batch.reward + ~batch.done * ahead - here
+        return self._descend(pair, batch, lambda critic: level.score(critic, batch.view, batch.unit) - target, cost)
+
+    def _descend(
+        self, pair: Pair, batch: Batch, error: Callable[[Any], jax.Array], cost: Callable[[Any, Any], jax.Array]
+    ) -> tuple[Pair, jax.Array]:
+        """A step of the critic down its squared error, then of the actor down its cost under the new critic."""
+        critic, loss = pair.critic.descend(self.optimiser(), lambda new: masked_mean(error(new) ** 2, batch.valid))
+        actor, _ = pair.actor.descend(self.optimiser(), lambda new: masked_mean(cost(new, critic.params), batch.valid))
+        return Pair(actor, critic), loss
+
+    def _train(
+        self, level: Level, pair: Pair, step: Any, sample: Any, history: History, key: jax.Array, when: jax.Array
+    ) -> tuple[Pair, jax.Array]:
+        """`gradient_steps` of `step(pair, batch)`. Every environment gives an equal share of each batch."""
+
+        def train() -> tuple[Pair, jax.Array]:
+            size = self.gradient_steps * self.batch_size
+            keys = jax.random.split(key, (math.ceil(size / self.num_envs), self.num_envs))
+            draw = jax.vmap(lambda key, history: Batch.of(level, sample(key, history)))
+            batches = jax.tree.map(
+                lambda leaf: lax.collapse(leaf, 0, 2)[:size].reshape(-1, self.batch_size, *leaf.shape[2:]),
+                jax.vmap(draw, (0, None))(keys, history),
+            )
+            trained, losses = lax.scan(step, pair, batches)
+            return trained, losses.mean()
+
+        return lax.cond(when, train, lambda: (pair, jnp.float32(0)))
+
+    def update(self, state: HACState, batch: Transition, key: jax.Array, context: Context) -> tuple[HACState, Any]:
+        commands, missed, new = batch.extras
+        frames = Frame(batch.observation["state"], batch.next_observation["state"], commands, missed)
+        history = jax.vmap(History.add, (0, 1, 1, 1))(state.history, frames, new, batch.valid)
+        learning = batch.valid.any() & (history.frames.added.sum() > self.learning_starts)
+        # A frozen level ends its parent's semi-Markov data too, since the parent then chooses in every frame.
+        frozen = jnp.pad(context.frozen, 1)
+        pairs, corrections, keys, losses = [], [], split(key, 2 * self.levels), []
+        for number, level in enumerate(self.ladder(context.spaces)):
+            lessons = functools.partial(
+                hindsight.sample_lesson,
+                level=number,
+                spaces=(level.goals, level.subgoals),
+                hindsight_goals=self.hindsight_goals,
+                penalty=level.attempts,
+            )
+            when = learning & ~frozen[number] & ~frozen[number + 1]
+            step = functools.partial(self._ddpg_step, level)
+            pair, loss = self._train(level, state.levels[number], step, lessons, history, keys.pop(), when)
+            pairs.append(pair)
+            losses.append(loss)
+            if level.subgoals:
+                lessons = functools.partial(
+                    hindsight.sample_frame, level=number, goals=level.goals, hindsight_goals=self.hindsight_goals
+                )
+                when = learning & ~frozen[number] & (context.targets[number].always[number] > 0)
+                step = functools.partial(self._correction_step, level, pair)
+                pair, loss = self._train(level, state.corrections[number], step, lessons, history, keys.pop(), when)
+                corrections.append(pair)
+                losses.append(loss)
+        return HACState(tuple(pairs), tuple(corrections), history), sum(losses)

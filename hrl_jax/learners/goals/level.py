@@ -1,0 +1,81 @@
+"""One level of a goal-based hierarchy: what its networks see, and what their outputs mean."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hrl_jax.core.random import split
+from hrl_jax.envs.goals import GoalEnv, GoalSpace, scaled
+from hrl_jax.parts.networks import MLP
+
+_FIRST_VALUE = -0.067  # of an untrained critic
+
+
+@dataclasses.dataclass(frozen=True)
+class Level:
+    """Networks work in units in which every command lies between -1 and 1. Methods take one state."""
+
+    env: GoalEnv
+    goals: GoalSpace
+    commands: Any  # a `GoalSpace`, or at the lowest level the action space
+    attempts: int  # H: the commands that it may give for one goal
+    frames: int  # the longest that one command lasts
+    hidden: tuple[int, ...]
+    relative: bool
+
+    @property
+    def subgoals(self) -> GoalSpace | None:
+        return self.commands if isinstance(self.commands, GoalSpace) else None
+
+    @property
+    def size(self) -> int:
+        return len(self.commands.low) if self.subgoals else self.commands.shape[0]
+
+    def view(self, state: jax.Array, goal: jax.Array) -> jax.Array:
+        if self.relative:
+            return self.env.view(state, goal, self.goals, self.subgoals is None)
+        return jnp.concatenate([scaled(state, self.env.states), scaled(goal, self.goals)])
+
+    def _range(self, state: jax.Array) -> tuple[Any, Any]:
+        """The centre and half-width of the commands. A coordinate that moves slowly is centred on the state."""
+        low, high = self.commands.low, self.commands.high
+        centre, half = (high + low) / 2, (high - low) / 2
+        if not (self.relative and self.subgoals):
+            return centre, half
+        reach = self.subgoals.speed * self.frames
+        return jnp.where(reach < half, self.subgoals.project(state), centre), np.minimum(reach, half)
+
+    def command(self, state: jax.Array, unit: jax.Array) -> jax.Array:
+        centre, half = self._range(state)
+        return jnp.clip(centre + half * unit, self.commands.low, self.commands.high)
+
+    def unit(self, state: jax.Array, command: jax.Array) -> jax.Array:
+        centre, half = self._range(state)
+        return (command - centre) / half
+
+    def _network(self, outputs: int) -> MLP:
+        return MLP(self.hidden, outputs, "relu", last_bound=0.003)
+
+    def create(self, key: jax.Array) -> tuple[Any, Any]:
+        """The parameters of an actor and a critic."""
+        actor_key, critic_key = split(key)
+        view = self.view(jnp.zeros(self.env.states.shape), jnp.zeros(len(self.goals.low)))
+        actor = self._network(self.size).init(actor_key, view)
+        return actor, self._network(1).init(critic_key, jnp.pad(view, (0, self.size)))
+
+    def preference(self, actor: Any, view: jax.Array) -> Any:
+        """The actor's output before its tanh, for any leading axes."""
+        return self._network(self.size).apply(actor, view)
+
+    def score(self, critic: Any, view: jax.Array, unit: jax.Array) -> jax.Array:
+        outputs: Any = self._network(1).apply(critic, jnp.concatenate([view, unit], -1))
+        return outputs[..., 0]
+
+    def value(self, critic: Any, view: jax.Array, unit: jax.Array) -> jax.Array:
+        """Q, which lies between -H and 0."""
+        shift = math.log(self.attempts / -_FIRST_VALUE - 1)
+        return -self.attempts * jax.nn.sigmoid(self.score(critic, view, unit) - shift)

@@ -1,0 +1,154 @@
+"""Q-learning on a task tree of any depth: P1's Algorithms 1 to 4, in tabular form.
+
+Each level that learns has its own unified value function, because each has its own objective and target
+mode. A frame teaches every node of the tree what its action leads to, not only those that were running:
+under SME alone, no node would ever see itself called where ME calls it.
+"""
+
+import functools
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hrl_jax import exact, hierarchy
+from hrl_jax.core.errors import InputError
+from hrl_jax.core.settings import as_number, setting
+from hrl_jax.core.tables import read, sample, total, write
+from hrl_jax.envs.contract import OptionalParts
+from hrl_jax.envs.finite import has_model
+from hrl_jax.exact import TaskTree, stages
+from hrl_jax.learners.base import Context, Decision, Learner, Spaces, Transition, only_frame
+
+
+class TreeTables(NamedTuple):
+    """The dictionaries are by level."""
+
+    action_values: dict[int, jax.Array]  # [S, *path, A]
+    choices: dict[int, jax.Array]  # [S, *path above, 1, ...] each node's greedy choice
+    visits: jax.Array  # [S, A]
+
+
+def _as_tree(tree: Any) -> TaskTree | tuple[int, ...]:
+    if isinstance(tree, TaskTree):
+        return tree
+    if isinstance(tree, exact.Task):
+        raise InputError("tree must be a TaskTree; make one with hrl.exact.task_tree(env, root)")
+    distances = tree.split(":") if isinstance(tree, str) else np.atleast_1d(tree).tolist()
+    return tuple(as_number("a subgoal distance", distance, int, 1) for distance in distances)
+
+
+@functools.lru_cache(maxsize=16)
+def _built(tree: Any, spaces: Spaces) -> TaskTree:
+    with jax.core.eval_context():
+        if not isinstance(tree, TaskTree):
+            env = spaces.env
+            # A tree needs only the map, which a subclass inherits.
+            if OptionalParts.of(env).model and not has_model(env):
+                env = env.model(env.default_params)
+            tree = exact.default_tree(env) if tree is None else exact.subgoal_tree(env, tree)
+        return jax.tree.map(lambda leaf: leaf.astype(np.float32) if leaf.dtype == float else leaf, tree)
+
+
+def _in_state(arrays: Any, state: jax.Array) -> Any:
+    return jax.tree.map(lambda leaf: read(leaf, state)[None] if len(leaf) > 1 else leaf, arrays)
+
+
+def _policies(tree: TaskTree, choices: dict[int, jax.Array]) -> exact.Policies:
+    def greedy(level: int) -> jax.Array:
+        entries = jax.lax.broadcasted_iota(jnp.int32, tree.available[level].shape, level + 1)
+        return jnp.where(tree.free[level], entries == choices[level], tree.policies[level])
+
+    return tuple(greedy(level) if level in choices else fixed for level, fixed in enumerate(tree.policies))
+
+
+def _choices(tree: TaskTree, action_values: dict[int, jax.Array]) -> dict[int, jax.Array]:
+    choices: dict[int, jax.Array] = {}
+    for level in sorted(action_values, reverse=True):
+        children = stages.decision(tree, _policies(tree, choices), action_values[level], level + 1)[0]
+        offered = jnp.where(tree.available[level], children, stages.ENDLESS)
+        choices[level] = offered.argmax(level + 1, keepdims=True).astype(jnp.int32)
+    return choices
+
+
+class TreeQ(Learner):
+    """Tabular Q-learning for every free node of a task tree."""
+
+    has_values: ClassVar[bool] = True
+    ignores_invalid: ClassVar[bool] = True
+    cpu_lanes: ClassVar[int] = 8  # a frame updates a whole row, so more gain nothing
+
+    # A `TaskTree`, or the distances of `exact.subgoal_tree`; `exact.default_tree` if left out.
+    tree: TaskTree | tuple[int, ...] | None = setting(None, convert=_as_tree)
+    discount: float = setting(0.99, low=0, high=1)
+    epsilon: float = setting(0.2, low=0, high=1)
+    rate_decay: float = setting(0.6, low=0, high=1)  # the n-th visit of a state and action has the rate n^-decay
+
+    @property
+    def depth(self) -> int:  # type: ignore[override]
+        return self.tree.depth if isinstance(self.tree, TaskTree) else 1 + len(self.tree or [None])
+
+    def init(self, key: jax.Array, spaces: Spaces) -> TreeTables:
+        shape, tree = self.table_shape(spaces), _built(self.tree, spaces)
+        if tree.shape[:: tree.depth] != shape:
+            raise InputError(f"the tree is for (states, actions) = {tree.shape[:: tree.depth]}, not {shape}")
+        levels = [level for level, learns in enumerate(tree.learns) if learns or level == 0]
+        action_values = {level: jnp.zeros(tree.shape, jnp.float32) for level in levels}
+        return TreeTables(action_values, _choices(tree, action_values), jnp.zeros(shape, jnp.float32))
+
+    def init_memory(self, spaces: Spaces) -> hierarchy.Running:
+        return exact.begin(_built(self.tree, spaces))
+
+    def act(
+        self, state: TreeTables, memory: hierarchy.Running, observation: Any, key: jax.Array, context: Context
+    ) -> Decision:
+        tree = _built(self.tree, context.spaces)
+
+        def choose(key: jax.Array, level: int, path: tuple[Any, ...]) -> jax.Array:
+            policy = read(tree.policies[level], observation, *path).ravel()
+            if level in state.choices:
+                greedy = jnp.arange(len(policy)) == read(state.choices[level], observation, *path).ravel()
+                policy = jnp.where(read(tree.free[level], 0, *path).ravel(), greedy, policy)
+            # Fixed nodes explore too, or some actions that ME would take might never be tried.
+            available = read(tree.available[level], observation, *path).ravel().astype(jnp.float32)
+            epsilon = self.epsilon * context.exploring
+            return sample(key, (1 - epsilon) * policy + epsilon * available / total(available))
+
+        guide = None
+        if context.masks.guided is not None:
+            local, choices, action_values = _in_state((tree, state.choices, state.action_values[0]), observation)
+            guide = stages.decision(local, _policies(local, choices), action_values, 0)[:-1]
+        step = exact.act(key, tree, observation, memory, context.masks, choose, guide)
+        return Decision(step.action, step.running, tallies={"switches": step.switched} if tree.depth > 1 else {})
+
+    def update(
+        self, state: TreeTables, batch: Transition, key: jax.Array, context: Context
+    ) -> tuple[TreeTables, jax.Array]:
+        frame, tree = only_frame(batch), _built(self.tree, context.spaces)
+        here, old = _in_state((tree, state.action_values), frame.observation)
+        there, choices, ahead = _in_state((tree, state.choices, state.action_values), frame.next_observation)
+        policies, root_ends = _policies(there, choices), 1 - self.discount * ~frame.terminated
+        visits = read(state.visits, frame.observation, frame.action) + frame.valid
+        rate = jnp.maximum(visits, 1) ** -self.rate_decay
+        taken = frame.valid & (jnp.arange(tree.shape[-1]) == frame.action)
+
+        new = {}
+        for level, values in old.items():
+            objective = tree.objectives[level]
+            reward = here.rewards[objective] if objective else frame.reward
+            arrived = stages.decision(there, policies, ahead[level], objective)
+            target = reward + stages.arrival(there, objective, root_ends, context.targets[level], arrived)
+            learning = taken & ~context.frozen[level - 1] if level else taken
+            new[level] = jnp.where(learning, values + rate * (target - values), values)
+
+        tables, structure = jax.tree.flatten(state)
+        rows = [((frame.observation,), row[0]) for row in jax.tree.leaves((new, _choices(here, new)))]
+        tables = write(tables, [*rows, ((frame.observation, frame.action), visits)])
+        return jax.tree.unflatten(structure, tables), jnp.abs(new[0]).max()
+
+    def execution(self, state: TreeTables, spaces: Spaces) -> exact.Execution:
+        tree = _built(self.tree, spaces)
+        policies = _policies(tree, state.choices)
+        values = stages.decision(tree, policies, state.action_values[0], 0)[:-1]
+        return exact.Execution(policies, tree.terminations, tree.ages, values)

@@ -1,0 +1,1 @@
+"""What deep learners are made of."""

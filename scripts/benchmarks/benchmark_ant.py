@@ -1,0 +1,116 @@
+"""The ant beside MuJoCo in C: speed, gait and safety under random actions; and HAC's updates beside a matmul.
+
+Run it under `taskset -c 0` for one core.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+import hrl_jax as hrl
+from hrl_jax.envs.robots import physics
+from hrl_jax.envs.robots.arena import CLEARANCE
+
+FRAMES = 500  # of an episode
+
+
+def levys_model(env: Any) -> Any:
+    """RK4 at 0.02 s with the solver run to convergence, and every limb colliding with the floor and the walls."""
+    spec, edge = physics.ant_spec(), env.arena.half_width + 0.25
+    spec.option.timestep, spec.option.iterations = 0.02, 100
+    spec.option.integrator = physics.mujoco.mjtIntegrator.mjINT_RK4
+    for geom in spec.geoms:
+        geom.contype, geom.margin = int(not any(word in geom.name for word in ("foot", "floor"))), 0.01
+    outer = [box for side in (edge, -edge) for box in ([side, 0, 0.25, edge], [0, side, edge, 0.25])]
+    for x, y, *half in [*outer, *env.arena.walls]:
+        box = physics.mujoco.mjtGeom.mjGEOM_BOX
+        spec.worldbody.add_geom(type=box, pos=[x, y, 1], size=[*half, 1], contype=0, conaffinity=1)
+    return spec.compile()
+
+
+def in_c(env: Any, starts: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    model, positions = levys_model(env), np.empty((*actions.shape[:2], 15))
+    for episode in range(actions.shape[1]):
+        data = physics.mujoco.MjData(model)
+        data.qpos[:] = starts[episode]
+        for frame, action in enumerate(actions[:, episode]):
+            data.ctrl[:] = env.gear * action
+            physics.mujoco.mj_step(model, data, 15)
+            positions[frame, episode] = data.qpos
+    return positions
+
+
+def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    started = time.perf_counter()
+    return jax.block_until_ready(function(*arguments)), time.perf_counter() - started
+
+
+def gait(env: Any, positions: np.ndarray, seconds: float) -> dict[str, Any]:
+    places, heights, arena = positions[..., :2], positions[..., 2], env.arena
+    walled = (np.abs(places[..., None, :] - arena.walls[:, :2]) < arena.walls[:, 2:]).all(-1).any(-1)
+    strides = np.linalg.norm(np.diff(places, axis=0), axis=-1)
+    return {
+        "frames": f"{heights.size:,}",
+        "frames/s": f"{heights.size / seconds:,.0f}",
+        "stride": f"{strides.mean():.3f}",
+        "height": f"{heights.mean():.3f}",
+        "lowest": f"{heights.min():.2f}",
+        "upside down": f"{((positions[..., 4:6] ** 2).sum(-1) > 0.5).mean():.2%}",
+        "past a wall": (walled | (np.abs(places) > arena.half_width).any(-1)).sum()
+        + (strides > 2 * CLEARANCE + 1).sum(),
+        "NaN": np.isnan(positions).any(-1).sum(),
+    }
+
+
+def stepping(env: Any, frames: int, width: int) -> dict[str, dict[str, Any]]:
+    rng, params = np.random.default_rng(0), env.default_params
+
+    def episode(key: jax.Array, actions: jax.Array) -> jax.Array:
+        def frame(state: Any, action: jax.Array) -> tuple[Any, jax.Array]:
+            return env.step_env(key, state, action, params)[1], state.body.position
+
+        return jax.lax.scan(frame, env.reset_env(key, params)[1], actions)[1]
+
+    rounds = -(-frames // (FRAMES * width))
+    keys = jax.random.split(jax.random.key(0), (rounds, width))
+    actions = rng.uniform(-1, 1, (rounds, FRAMES, width, 8)).astype(np.float32)
+    play = jax.jit(jax.vmap(episode, (0, 1), 1)).lower(keys[0], actions[0]).compile()
+    played, seconds = zip(*(timed(play, *inputs) for inputs in zip(keys, actions, strict=True)), strict=True)
+    reference = timed(in_c, env, np.asarray(played[0][0]), actions[0, :, :16])
+    return {env.physics: gait(env, np.concatenate(played, 1), sum(seconds)), "MuJoCo in C": gait(env, *reference)}
+
+
+def updates() -> None:
+    """The point mass costs nothing to step, so its training time is that of sampling and updates."""
+    learner, square = hrl.HAC(learning_starts=0), jnp.ones((1024, 1024))
+    runs = hrl.sweep(learner, "point-reacher", seeds=1, frames=51_200, evals=0)
+    products = 0
+    for pair in runs.agent().state.levels:
+        actor, critic = ([leaf.size for leaf in jax.tree.leaves(each.params) if leaf.ndim == 2] for each in pair)
+        # Each network runs once for the target and three times to learn, less its first layer's input gradient.
+        products += 4 * sum(actor) - actor[0] + 6 * sum(critic) - critic[0]
+    samples = runs.timing.frames / (learner.num_envs * learner.unroll) * learner.gradient_steps * learner.batch_size
+    ours = 2 * products * samples / runs.timing.train_s
+    peak = 2 * 1024**3 / min(timed(jnp.matmul, square, square)[1] for _ in range(30))
+    print(f"Updates: {ours / 1e9:.0f} GFLOP/s, {ours / peak:.0%} of a 1,024-square matmul's {peak / 1e9:.0f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--frames", type=int, default=1_000_000)
+    parser.add_argument("--width", type=int, default=16, help="ants stepped together")
+    parser.add_argument("--physics", default="mjx")
+    arguments = parser.parse_args()
+    rows = stepping(hrl.envs.AntFourRooms(physics=arguments.physics), arguments.frames, arguments.width)
+    print(jax.devices()[0].device_kind, hrl.analysis.to_markdown(pd.DataFrame(rows).T.rename_axis("physics")), sep="\n")
+    updates()
+
+
+if __name__ == "__main__":
+    main()
