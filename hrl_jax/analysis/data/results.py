@@ -65,6 +65,7 @@ class Results:
 
     @property
     def path(self) -> Path:
+        """The run folder."""
         return self.folder.path
 
     def __repr__(self) -> str:
@@ -125,7 +126,13 @@ class Results:
         }
 
     def select(self, labels: Any = None, /, *, seeds: Any = None, **more: Any) -> Self:
-        """The results of some settings and seeds: `runs.select(framework="esif", env_slip=[0, 0.1])`."""
+        """The results of some settings and seeds: `runs.select(framework="esif", env_slip=[0, 0.1])`.
+
+        Args:
+            labels: a dictionary from grid keys to a label or a list of labels, or a label that only one key has.
+            seeds: the number of a seed, or several; all by default.
+            **more: the same as that dictionary, by keyword. Write `env_slip` for `env.slip`.
+        """
         chosen = (self.labels(labels) if labels is not None else {}) | self.labels(more)
         settings = [s for s in self.manifest.settings if all(s.labels[key] in values for key, values in chosen.items())]
         if not settings:
@@ -148,7 +155,11 @@ class Results:
 
     @property
     def timing(self) -> Timing:
-        """Of the blocks that hold these runs, over all the calls that worked on them."""
+        """The training `frames` within budget, and the wall seconds `train_s`, `compile_s` and `eval_s`.
+
+        They are those of the blocks that hold these runs, over all the calls that worked on them. Work that settings
+        share counts once.
+        """
         return Timing(
             *map(sum, zip(Timing(), *(header.timing for header in self.reader.headers.values()), strict=True))
         )
@@ -166,7 +177,7 @@ class Results:
 
     @functools.cached_property
     def diverged(self) -> pd.DataFrame:
-        """The setting, seed and frame of every run that met a reward or loss that was not finite, even deployed."""
+        """The setting, `seed` and `frame` of each run that met a non-finite reward or loss, even in an evaluation."""
         rows = []
         for setting in self.settings:
             frames = self.diverged_at(setting)
@@ -256,7 +267,11 @@ class Results:
 
     @functools.cached_property
     def episodes(self) -> xr.Dataset:
-        """Each training episode. Under a frame budget, seeds with fewer episodes are padded with NaN."""
+        """Each training episode, over the grid's keys, `seed` and `episode`.
+
+        The variables are `steps`, `return`, `success`, `switches` for a hierarchy, any other recorded metric, and the
+        `frames` of training at the episode's end. Under a frame budget, seeds with fewer episodes are padded with NaN.
+        """
         inner = {"episode": self.most_episodes}
         variables = {
             name: self._variable(
@@ -268,7 +283,11 @@ class Results:
 
     @functools.cached_property
     def evals(self) -> xr.Dataset:
-        """Each evaluation's mean over episodes, and the frames and episodes of training before it."""
+        """Each evaluation's mean over episodes, over the grid's keys, `seed`, `eval` and, for a hierarchy, `mode`.
+
+        The variables are the metrics of `episodes`, `excess_steps` over the exact optimum where that is known, and
+        the `frames` and `episodes` of training before the evaluation.
+        """
         modes, inner = np.array(self.modes or ["sme"]), {"eval": self.protocol.evals}
 
         def read(

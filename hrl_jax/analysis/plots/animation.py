@@ -66,7 +66,14 @@ def _goal_scene(agent: Agent, states: Any, subgoals: np.ndarray) -> _Scene:
 
 @cached_compilations()
 def animate(agent: Agent, path: str | Path, *, episode: int = 0, frames: int = 200) -> Path:
-    """Saves a GIF of episode number `episode`, cut after `frames` frames."""
+    """Saves a GIF of one episode, coloured by the running subtask, and returns its path.
+
+    Args:
+        agent: an agent in a grid world, Minecraft or a robot's task, as from `Runs.agent`.
+        path: a .gif file.
+        episode: which episode to play: the seed of `agent.rollout`.
+        frames: the episode is cut after this many, at most 2,000.
+    """
     path, goals = Path(path), OptionalParts.of(agent.env).outline
     if isinstance(agent.spaces.env, Stepped) or not (goals or isinstance(agent.env, Grid | Minecraft)):
         raise InputError(f"only grid worlds, Minecraft and the robots can be drawn, and not {type(agent.env).__name__}")

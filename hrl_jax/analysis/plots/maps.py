@@ -6,6 +6,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import Colormap
 
 from hrl_jax.core.errors import InputError
 from hrl_jax.envs.grid.layout import DIRECTIONS, Layout
@@ -28,8 +29,22 @@ def panel_size(layout: Layout, longer: float) -> tuple[float, float]:
     return max(columns * scale, longer / 2), max(rows * scale, longer / 4) + 0.4
 
 
-def draw_map(ax: Axes, env: Any, values: Any = None, *, goal: int = 0, palette: Any = "viridis", **limits: Any) -> Any:
-    """Walls, the goal, marked starts and jumps, over a heat map of `values` by cell. Returns that image."""
+def draw_map(
+    ax: Axes, env: Grid, values: Any = None, *, goal: int = 0, palette: str | Colormap = "viridis", **limits: Any
+) -> Any:
+    """Draws a grid world's walls, its goal and, if there are at most four, its starts.
+
+    Args:
+        ax: the axes to draw on.
+        env: a grid world.
+        values: [cells], drawn as a heat map. Without them, the jumps are drawn as arrows.
+        goal: which of the map's goals to mark, from 0.
+        palette: the heat map's matplotlib colour map, or its name.
+        **limits: passed to `imshow`, such as `vmin` and `vmax`.
+
+    Returns:
+        The heat map's image, for a colour bar.
+    """
     layout = layout_of(env)
     shown = np.zeros(len(layout.cells)) if values is None else np.asarray(values, float)
     colours = matplotlib.colormaps.get_cmap("Greys" if values is None else palette).with_extremes(bad="0.85")
@@ -75,7 +90,16 @@ def draw_arrows(ax: Axes, layout: Layout, actions: Any, colour: Any) -> None:
 
 
 def draw_minecraft(ax: Axes, env: Minecraft, state: Any) -> list[Any]:
-    """Every object with its name, and the agent as an arrow. Returns what it drew."""
+    """Draws one state of Minecraft: every object with its name, the agent as an arrow, and what it holds.
+
+    Args:
+        ax: the axes to draw on.
+        env: the environment.
+        state: one of its states, as `reset` and `step` return them.
+
+    Returns:
+        The matplotlib artists that it added, the agent's last.
+    """
     cells, kinds = np.reshape(state.cells, (env.size, env.size)), env.rules.kinds
     palette = matplotlib.colors.to_rgba_array(["white", WALL, *_OBJECT_COLOURS(np.arange(len(kinds)) % 9)])
     drawn: list[Any] = [ax.imshow(palette[cells], interpolation="nearest")]

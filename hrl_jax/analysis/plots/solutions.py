@@ -18,7 +18,17 @@ _MOST_NUMBERED = 120  # cells
 def plot_solution(
     env: Any, tree: exact.TaskTree, solution: exact.Solution, *, seed: int = 0, episodes: int = 40
 ) -> Figure:
-    """Each trajectory is the one nearest the mean length, of some sampled from the farthest start."""
+    """The values of a grid world's cells, and one trajectory, for each of a solution's four returns (P1, Figure 3).
+
+    Each trajectory is the one nearest the mean length, of some sampled from the farthest start.
+
+    Args:
+        env: a grid world.
+        tree: the task tree that was solved.
+        solution: what `exact.solve` returned for them.
+        seed: the seed of the sampled episodes.
+        episodes: how many are sampled for each return.
+    """
     layout, model = layout_of(env), as_model(env)
     start = np.where(model.start > 0, layout.distance[0], -1).argmax()
     model = model._replace(start=np.arange(len(model.start)) == start)

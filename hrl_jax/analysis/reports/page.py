@@ -152,7 +152,14 @@ def _section(runs: Runs, metric: str, threshold: float | None, first: Runs) -> d
 def report(
     runs: Any, path: str | Path | None = None, *, metric: str | None = None, threshold: float | None = None
 ) -> Path:
-    """Writes the page for some `Runs` or run folders, by default as report.html in the first."""
+    """Writes the tables, plots, settings and versions of some sweeps as one HTML page, and returns its path.
+
+    Args:
+        runs: `Runs` or a run folder, or a list of them. Later ones are also compared with the first.
+        path: the file to write; by default report.html in the first one's folder.
+        metric: the metric that the page leads with; each environment's main one by default.
+        threshold: the value for the table of `frames_to`; by default the worst setting's final mean.
+    """
     listed = [
         each if isinstance(each, Runs) else load(each) for each in (runs if isinstance(runs, list | tuple) else [runs])
     ]

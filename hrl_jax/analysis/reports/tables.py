@@ -47,6 +47,11 @@ def _lines(table: pd.DataFrame, escape: Callable[[str], str], separator: str) ->
 
 
 def to_text(table: pd.DataFrame) -> str:
+    """A table as aligned plain text. Numbers have four significant digits, or all their whole part.
+
+    Args:
+        table: a data frame, such as `Runs.summary` returns. Its index becomes the first columns.
+    """
     header, rows, labels = as_text(table)
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     template = "  ".join(f"{{:{'<' if place < labels else '>'}{width}}}" for place, width in enumerate(widths))
@@ -54,13 +59,22 @@ def to_text(table: pd.DataFrame) -> str:
 
 
 def to_markdown(table: pd.DataFrame) -> str:
+    """A table in Markdown, with its text escaped and its numbers rounded as in `to_text`.
+
+    Args:
+        table: a data frame, such as `Runs.summary` returns. Its index becomes the first columns.
+    """
     header, *rows = _lines(table, lambda text: re.sub(r"[\\`*\[\]<>|&~$]|(?<!\w)_|_(?!\w)", r"\\\g<0>", text), " | ")
     rule = " | ".join([":--"] * table.index.nlevels + ["--:"] * len(table.columns))
     return "".join(f"| {line} |\n" for line in (header, rule, *rows))
 
 
 def to_latex(table: pd.DataFrame) -> str:
-    """A tabular that needs the booktabs package."""
+    """A table as a LaTeX tabular that needs the booktabs package, with its numbers rounded as in `to_text`.
+
+    Args:
+        table: a data frame, such as `Runs.summary` returns. Its index becomes the first columns.
+    """
     header, *rows = (
         f"{line} \\\\" for line in _lines(table, lambda text: text.translate(str.maketrans(_LATEX)), " & ")
     )
@@ -85,7 +99,11 @@ def inert(value: Any) -> Any:
 
 
 def to_csv(table: pd.DataFrame) -> str:
-    """With every digit."""
+    """A table as CSV text, with every digit. Text that a spreadsheet would run gets a leading apostrophe.
+
+    Args:
+        table: a data frame, such as `Runs.summary` returns. Its index becomes the first columns.
+    """
     safe = table.map(inert).rename(index=inert, columns=inert).rename_axis(list(map(inert, table.index.names)))
     return safe.to_csv(lineterminator="\n")
 
