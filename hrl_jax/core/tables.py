@@ -18,24 +18,46 @@ _LONGEST_UNROLLED = 32
 
 
 def read(table: ArrayLike, *index: Any) -> jax.Array:
-    """`table[index]` for scalar indices that are known to be in range."""
+    """`table[index]`, with no bounds check.
+
+    Args:
+        table: the array to read.
+        *index: a scalar for each leading axis, known to be in range and not negative.
+    """
     return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def put(table: jax.Array, index: Sequence[Any], value: ArrayLike) -> jax.Array:
-    """`table` with `table[index]` replaced, by a slice update and not a scatter."""
+    """A copy of `table` with `table[index]` replaced, by a slice update and not a scatter.
+
+    Args:
+        table: the array to update.
+        index: a scalar for each leading axis, in range and not negative.
+        value: the new `table[index]`, of the same size. It is cast to the table's type.
+    """
     block = jnp.asarray(value, table.dtype).reshape((1,) * len(index) + table.shape[len(index) :])
     corner = [jnp.asarray(i, jnp.int32) for i in (*index, *[0] * (table.ndim - len(index)))]
     return lax.dynamic_update_slice(table, block, corner, allow_negative_indices=False)
 
 
-def take(tree: Tables, index: Any) -> Tables:
-    """Row `index` of every leaf."""
+def take(tree: Tables, index: ArrayLike) -> Tables:
+    """One row of every leaf of a pytree.
+
+    Args:
+        tree: arrays that share their first axis.
+        index: a scalar on that axis, in range and not negative.
+    """
     row = functools.partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
     return jax.tree.map(lambda leaf: row(leaf, index), tree)
 
 
 def _put_all(tables: list[jax.Array], entries: list[Entry]) -> list[jax.Array]:
+    """The tables with one entry replaced in each. Under `vmap` on a CPU, `write` does so in one loop over seeds.
+
+    Args:
+        tables: a list of arrays.
+        entries: an `(index, value)` pair for each, as `put` takes them.
+    """
     return [put(table, *entry) for table, entry in zip(tables, entries, strict=True)]
 
 
@@ -61,20 +83,38 @@ def _write_every_seed(seeds: int, batched: Any, *arguments: Any) -> tuple[list[j
     return written, [True] * len(tables)
 
 
-def updated_entry(table: jax.Array, index: tuple[Any, ...], when: Any, change: Callable[[jax.Array], Any]) -> Entry:
-    """An entry for `assign`: `table[index]` plus `change` of it, or unchanged unless `when`."""
+def updated_entry(
+    table: jax.Array, index: tuple[Any, ...], when: ArrayLike, change: Callable[[jax.Array], Any]
+) -> Entry:
+    """An `(index, value)` entry for `assign` that adds a change to `table[index]`.
+
+    Args:
+        table: the array that will be updated.
+        index: a scalar for each leading axis, as in `read`.
+        when: whether to make the change. If not, the entry keeps the old value.
+        change: a function from the old value to what is added to it.
+    """
     old = read(table, *index)
     return index, jnp.where(when, old + change(old), old)
 
 
 def assign(tables: Any, **entries: Entry) -> Any:
-    """A named tuple of tables with one `(index, value)` entry replaced in each table that is named."""
+    """A named tuple of tables with one entry replaced in each table that is named.
+
+    Args:
+        tables: a named tuple of arrays.
+        **entries: an `(index, value)` pair, as `put` takes them, by the name of each field to update.
+    """
     written = write([getattr(tables, name) for name in entries], list(entries.values()))
     return tables._replace(**dict(zip(entries, written, strict=True)))
 
 
 def best(row: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The index and value of the largest entry along the first axis; the lowest index wins a tie."""
+    """The index and value of the largest entry along the first axis; the lowest index wins a tie.
+
+    Args:
+        row: an array whose first axis runs over the candidates.
+    """
     if len(row) > _LONGEST_UNROLLED:
         return jnp.argmax(row, 0).astype(jnp.int32), row.max(0)
     index, top = jnp.zeros(row.shape[1:], jnp.int32), row[0]
@@ -85,6 +125,13 @@ def best(row: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def total(array: jax.Array, axis: int = 0, keepdims: bool = False) -> jax.Array:
+    """The sum along an axis, unrolled if the axis is short.
+
+    Args:
+        array: the array to sum.
+        axis: the axis to sum along.
+        keepdims: whether that axis stays, with length 1.
+    """
     if array.shape[axis] > _LONGEST_UNROLLED:
         return array.sum(axis, keepdims=keepdims)
     entries = (lax.index_in_dim(array, index, axis, keepdims) for index in range(array.shape[axis]))
@@ -92,12 +139,22 @@ def total(array: jax.Array, axis: int = 0, keepdims: bool = False) -> jax.Array:
 
 
 def softmax(logits: jax.Array) -> jax.Array:
+    """Probabilities in proportion to `exp(logits)`, along the first axis.
+
+    Args:
+        logits: an array whose first axis runs over the choices.
+    """
     weights = jnp.exp(logits - best(logits)[1])
     return weights / total(weights)
 
 
 def sample(key: jax.Array, probabilities: jax.Array | Sequence[Any]) -> jax.Array:
-    """An index drawn from a row of probabilities, with one uniform number."""
+    """An index drawn from a row of probabilities, with one uniform number.
+
+    Args:
+        key: a random key.
+        probabilities: a vector, or a list of scalars, that sums to 1.
+    """
     draw = jax.random.uniform(key, dtype=jnp.float32)
     if len(probabilities) > _LONGEST_UNROLLED:
         return jnp.sum(draw >= jnp.cumsum(jnp.asarray(probabilities))[:-1], dtype=jnp.int32)
@@ -108,6 +165,11 @@ def sample(key: jax.Array, probabilities: jax.Array | Sequence[Any]) -> jax.Arra
     return index
 
 
-def scale_to_index(draw: jax.Array, count: Any) -> jax.Array:
-    """Turns a uniform number in [0, 1) into a uniform index below `count`."""
+def scale_to_index(draw: jax.Array, count: int | jax.Array) -> jax.Array:
+    """Turns a uniform number into a uniform index from 0 to `count` - 1.
+
+    Args:
+        draw: a uniform number in [0, 1).
+        count: the number of indices, which may be traced.
+    """
     return jnp.minimum((draw * count).astype(jnp.int32), count - 1)

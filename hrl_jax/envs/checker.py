@@ -147,7 +147,15 @@ def check_spec(env_spec: EnvSpec, strict: bool) -> None:
 
 
 def check(env: Any) -> None:
-    """Raises `InputError` with every fault found in `env`: an environment, or a pair of one and its parameters."""
+    """Checks an environment's shapes, some random episodes and any `model`. Raises `InputError` with the faults found.
+
+    It must run under `jit` and `vmap` with traced parameters, give the same shapes and types from a reset and a step,
+    keep observations inside their space and rewards finite scalars, add 1 to `state.time` in each step, and leave the
+    time limit out of `terminated`.
+
+    Args:
+        env: an environment, a pair of one and its parameters, or a name that `make` takes.
+    """
     env_spec = as_spec(env)
     with tracing_as(object()):
         check_spec(env_spec, strict=True)

@@ -40,5 +40,9 @@ class OptionalParts(NamedTuple):
 
     @classmethod
     def of(cls, env: Any) -> "OptionalParts":
-        """Those that `env` has."""
+        """The optional parts that an environment has.
+
+        Args:
+            env: any environment.
+        """
         return cls(*(getattr(env, name, None) for name in cls._fields))

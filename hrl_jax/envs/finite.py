@@ -13,18 +13,29 @@ from hrl_jax.envs.spec import EnvSpec, still_holds
 
 
 class FiniteModel(NamedTuple):
-    """A sparse Markov decision process: S states, A actions, and at most K successors of a state."""
+    """A sparse Markov decision process: S states, A actions, and at most K successors of a state.
 
-    successor: Any  # int [S, K]
-    probability: Any  # [S, A, K] of each successor
-    reward: Any  # [S, A] expected
-    terminal: Any  # bool [S]: entering the state ends the episode, as a success
-    start: Any  # [S] probabilities
-    limit: Any = None  # int [S]: the frames allowed to an episode that starts there
-    moves: Any = None  # int [S, A]: where each action leads when chance plays no part
+    Args:
+        successor: int [S, K], the states that may follow each state.
+        probability: [S, A, K], that of each successor after each action.
+        reward: [S, A], the expected reward of each action.
+        terminal: bool [S], whether entering the state ends the episode, as a success.
+        start: [S], the probability of starting in each state.
+        limit: int [S], the time limit of an episode that starts there. The solver ignores it.
+        moves: int [S, A], where each action leads when chance plays no part; by default, to its likeliest successor.
+            Ready task trees find their shortest paths by it.
+    """
+
+    successor: Any
+    probability: Any
+    reward: Any
+    terminal: Any
+    start: Any
+    limit: Any = None
+    moves: Any = None
 
     def check(self) -> "FiniteModel":
-        """Returns the model, or says what is wrong with it."""
+        """Returns the model, or raises `InputError` if a shape, successor, reward or distribution is wrong."""
         successor, probability, reward = map(np.asarray, self[:3])
         if probability.ndim != 3:
             raise InputError(f"probability must have shape [states, actions, successors], not {probability.shape}")

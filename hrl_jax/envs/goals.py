@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from gymnax.environments import environment, spaces
+from numpy.typing import ArrayLike
 
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.settings import Settings, setting
@@ -19,13 +20,23 @@ _CANDIDATES = 64  # with a third of the draws acceptable, all fail once in 10¹�
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class GoalSpace:
-    """A box of goals. A state reaches a goal when every coordinate of its projection is within tolerance."""
+    """A box of goals. A state reaches a goal when every coordinate of its projection is within tolerance.
 
-    project: Callable[[jax.Array], jax.Array]  # from one state vector to the goal that it achieves
+    All arguments but `project` have an entry for each coordinate of a goal, or one for all.
+
+    Args:
+        project: a function from one state vector to the goal that it achieves.
+        low, high: the box's bounds, which are finite.
+        tolerance: the largest difference from a goal that counts as reaching it.
+        speed: roughly how far a coordinate can be made to move in a frame. Where it is finite, `HAC` gives subgoals
+            near the current state.
+    """
+
+    project: Callable[[jax.Array], jax.Array]
     low: Any
     high: Any
     tolerance: Any
-    speed: Any = np.inf  # how far each coordinate can be made to move in a frame, roughly
+    speed: Any = np.inf
 
     def __post_init__(self) -> None:
         names = ("low", "high", "tolerance", "speed")
@@ -39,10 +50,21 @@ class GoalSpace:
             raise InputError("a goal space needs finite bounds with low below high, and a positive tolerance and speed")
 
     def reached(self, state: jax.Array, goal: jax.Array) -> jax.Array:
+        """Whether a state reaches a goal, as a boolean scalar.
+
+        Args:
+            state: one state vector.
+            goal: one goal of this space.
+        """
         return (jnp.abs(self.project(state) - goal) <= self.tolerance).all()
 
 
-def box(low: Any, high: Any) -> spaces.Box:
+def box(low: ArrayLike, high: ArrayLike) -> spaces.Box:
+    """A gymnax `Box` of float32, in the shape that its bounds broadcast to.
+
+    Args:
+        low, high: the bounds of each coordinate, which may be infinite.
+    """
     low, high = np.broadcast_arrays(np.asarray(low, np.float32), np.asarray(high, np.float32))
     return spaces.Box(low, high, low.shape, jnp.float32)
 
@@ -71,9 +93,18 @@ class GoalState(environment.EnvState):
 
 
 class GoalEnv(Settings, environment.Environment):
-    """Base class. The observation is {"state": ..., "goal": ...}, and the reward is -1 until the goal is reached.
+    """The base class of goal-conditioned environments. Each episode draws a goal, and ends when it is reached.
 
-    A subclass gives `goals`, `states` and `actions`, and writes `begin` and `move`.
+    The observation is {"state": ..., "goal": ...}. The reward is −1 a frame, and 0 on arrival. A subclass gives the
+    three attributes, and writes `begin` and `move`. It may also override `subgoals`, `vector` and `view`.
+
+    Args:
+        max_steps: the time limit, in frames.
+
+    Attributes:
+        states: the `box` of state vectors.
+        actions: the `box` of actions.
+        goals: the `GoalSpace` of episodes' goals.
     """
 
     main_metric: ClassVar[str] = "success"
@@ -86,23 +117,49 @@ class GoalEnv(Settings, environment.Environment):
 
     @property
     def subgoals(self) -> GoalSpace:
-        """What one level of a hierarchy asks of the next."""
+        """The space of what one level of a hierarchy asks of the next; by default, `goals`."""
         return self.goals
 
     def begin(self, key: jax.Array, params: Any) -> tuple[Any, jax.Array]:
-        """A new body, and its goal."""
+        """Draws the start and the goal of an episode. A subclass must write it.
+
+        Args:
+            key: a random key.
+            params: the environment's parameters.
+
+        Returns:
+            The body, which is any pytree that holds the physical state, and its goal.
+        """
         raise NotImplementedError
 
     def move(self, key: jax.Array, state: GoalState, action: jax.Array, params: Any) -> Any:
-        """The body after one frame."""
+        """The body after one frame. A subclass must write it.
+
+        Args:
+            key: a random key.
+            state: the `body`, `goal` and `time` before the frame.
+            action: the action, already clipped to `actions`.
+            params: the environment's parameters.
+        """
         raise NotImplementedError
 
     def vector(self, body: Any) -> jax.Array:
-        """The state that an agent sees."""
+        """The state vector that an agent sees; by default, the body itself.
+
+        Args:
+            body: as `begin` and `move` return it.
+        """
         return body
 
     def view(self, state: jax.Array, goal: jax.Array, space: GoalSpace, lowest: bool) -> jax.Array:
-        """The input of a network that pursues a goal of `space`, by actions if `lowest` and else by subgoals."""
+        """The input of a network that pursues a goal; by default, the scaled state and goal, and their offset.
+
+        Args:
+            state: one state vector.
+            goal: the goal that it pursues.
+            space: that goal's space, `goals` or `subgoals`.
+            lowest: whether the network is at the lowest level, and so chooses actions and not subgoals.
+        """
         offset = symlog((goal - space.project(state)) / space.tolerance) / 2
         return jnp.concatenate([scaled(state, self.states), scaled(goal, space), offset])
 

@@ -31,6 +31,7 @@ _TASK_SIGNS = {"task", "resources", "workshops", "barrier", "layout"}
 
 
 def presets() -> list[str]:
+    """The names of the built-in environments, each of which `make` takes."""
     return [*sorted(["minecraft", *(path.stem for path in PRESETS.glob("*.toml"))]), *task_names(), *GOAL_ENVS]
 
 
@@ -66,7 +67,11 @@ def _from_file(path: Path, cls: Any = Grid) -> Any:
 
 
 def make(name: str | Path) -> Any:
-    """The environment for a preset's name, the path of a TOML map or task, `gymnax:ID` or `brax:NAME`."""
+    """An environment, by its name or from a file.
+
+    Args:
+        name: one of `presets()`, the path of a TOML map or Minecraft task, "gymnax:ID" or "brax:NAME".
+    """
     text = str(name).strip()
     if text.lower().startswith("gymnax:"):
         return gymnax.make(match_name(text.partition(":")[2], gymnax.registered_envs, "gymnax environment"))[0]

@@ -20,12 +20,24 @@ _SWEEPS_PER_ROUND = 1000  # of policy iteration; bounded, since a policy may nev
 
 
 class Values(NamedTuple):
-    """The unified value function (Definition C.12) of every task at one level, over its own subtree."""
+    """The unified value function (P1, Definition C.12) of every task at one level, over its own subtree.
 
-    nodes: tuple[Any, ...]  # V(s, node | task), for each level from the task's down
-    actions: Any  # V(s, action | task), for each path that calls the action
-    expected: Any  # each task's own value, over the start distribution
-    residual: Any  # the last sweep's largest change, or 0 once that is within rounding
+    That level is the solver's `objective`, by default the root's. The arrays of `nodes` and `actions` have the axes
+    [state, level 1, ..., action], with length 1 where they do not depend on one. A value is −∞ where the task may go
+    on for ever, paying every frame.
+
+    Attributes:
+        nodes: V(s, node | task), an array for each level from the task's down.
+        actions: V(s, action | task), for each path that calls the action.
+        expected: [level 1, ..., the task's level], each task's own value over the start distribution; a scalar for
+            the root.
+        residual: a scalar: the last sweep's largest change, or 0 once that is within rounding.
+    """
+
+    nodes: tuple[Any, ...]
+    actions: Any
+    expected: Any
+    residual: Any
 
     @property
     def states(self) -> Any:
@@ -73,6 +85,11 @@ class Equation:
         return jnp.broadcast_to(future, self.tree.shape)
 
     def backup(self, action_values: jax.Array) -> jax.Array:
+        """The action values after one application of the equation.
+
+        Args:
+            action_values: an array of the shape `tree.shape`, such as `zeros()` or `Values.actions`.
+        """
         return self.reward + self.future(action_values)
 
 

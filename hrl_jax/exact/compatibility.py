@@ -11,17 +11,32 @@ from hrl_jax.exact.tree import TaskTree
 
 @dataclasses.dataclass(frozen=True)
 class Compatibility:
-    """True if the ordering is guaranteed. If not, it may hold all the same."""
+    """Whether J_B ≥ J_C is guaranteed: true if both conditions hold. If not, the ordering may hold all the same.
 
-    subtree: bool  # P1's Claim C.1: there are two levels, or the root can call whatever a subtask can
-    selectable: bool  # the root can call again, in every state, whatever it may still be running
-    reason: str  # the first breach, or ""
+    Attributes:
+        subtree: the condition of P1's Claim C.1: there are two levels, or the root can call whatever a subtask can.
+        selectable: whether the root can call again, in every state, whatever it may still be running.
+        reason: the first breach of a condition, or "".
+    """
+
+    subtree: bool
+    selectable: bool
+    reason: str
 
     def __bool__(self) -> bool:
         return self.subtree and self.selectable
 
 
 def compatibility(env: Any, tree: TaskTree) -> Compatibility:
+    """Whether ME is sure to be no worse than SME for the SMDP-optimal root: J_B ≥ J_C (P1, Claim C.1).
+
+    It is if, in every state, the root can call whatever any subtask can; or if the tree has two levels, and the root
+    can call again any subtask that may still be running.
+
+    Args:
+        env: a finite environment, or its `FiniteModel`.
+        tree: a task tree for it.
+    """
     live = ~np.asarray(as_model(env).terminal)[:, None]
 
     def by_state(array: Any, like: Any) -> np.ndarray:

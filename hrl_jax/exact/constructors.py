@@ -25,7 +25,13 @@ def flat_tree(states: int, actions: int) -> TaskTree:
 
 
 def option_tree(env: Any, terminations: Sequence[Any], policies: Sequence[Any] | None = None) -> TaskTree:
-    """A root over options, given each one's termination and, unless it is to be optimised, its policy."""
+    """A root over options (Sutton, Precup and Singh 1999), each of which may start anywhere and take any action.
+
+    Args:
+        env: a finite environment, or its `FiniteModel`.
+        terminations: β of each option: a constant, an array over states, or a function of the state.
+        policies: each option's fixed policy, as in `Task`. Without them the options' policies are optimised.
+    """
     model = as_model(env)
     if policies is not None and len(policies) != len(terminations):
         raise InputError(f"there are {len(terminations)} terminations but {len(policies)} policies")
@@ -68,12 +74,17 @@ class _Walks:
 
 
 def subgoal_tree(env: Any, distances: int | Sequence[int] = 5, *, timeouts: Any = None, walk: bool = True) -> TaskTree:
-    """A level of subgoals for each of `distances`, from the top down.
+    """A tree with levels of subgoals, as in P1. Each subtask is to reach one state, at a cost of 1 a frame.
 
-    A subgoal can be called from the states at that distance from it, and from states that have no subgoal
-    so far away if it is among their farthest. With `timeouts`, one for all levels or one for each, a
-    subtask is a (subgoal, elapsed time) pair. The lowest subtasks take the shortest way if `walk`, and are
-    optimised otherwise.
+    A subgoal can be called from the states at its level's distance from it, and from states that have no subgoal
+    so far away if it is among their farthest.
+
+    Args:
+        env: a finite environment, or its `FiniteModel`.
+        distances: that distance, in moves, for each level of subgoals from the top down; a number for one level.
+        timeouts: the frames after which a subtask ends anyway, one for all levels or one for each. With them, a
+            subtask is a (subgoal, elapsed time) pair.
+        walk: whether the lowest subtasks take the shortest way. If not, their policies are optimised.
     """
     model = as_model(env)
     steps = [as_number("a subgoal distance", step, int, 1) for step in np.atleast_1d(distances)]
@@ -94,7 +105,13 @@ def subgoal_tree(env: Any, distances: int | Sequence[int] = 5, *, timeouts: Any 
 
 
 def landmark_tree(env: Any, count: int = 8, *, timeout: int | None = None) -> TaskTree:
-    """A root over `count` options that walk to landmarks: the goal, and states as far apart as can be."""
+    """A root over options that take the shortest way to landmarks: the goal, and states as far apart as can be.
+
+    Args:
+        env: a finite environment, or its `FiniteModel`.
+        count: the number of options.
+        timeout: the frames after which an option ends anyway.
+    """
     model = as_model(env)
     walks = _Walks(model)
     landmarks = [int(walks.terminal.argmax())]
@@ -112,7 +129,12 @@ def landmark_tree(env: Any, count: int = 8, *, timeout: int | None = None) -> Ta
 
 
 def default_tree(env: Any, *, timeout: int | None = None) -> TaskTree:
-    """P1's subgoals at distance 5 for up to 400 states, and 8 landmark options for more."""
+    """P1's subgoals at distance 5 for up to 400 states, and 8 landmark options for more.
+
+    Args:
+        env: a finite environment, or its `FiniteModel`.
+        timeout: the frames after which a subtask ends anyway.
+    """
     model = as_model(env)
     return (
         subgoal_tree(model, timeouts=timeout)

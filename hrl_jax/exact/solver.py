@@ -70,15 +70,21 @@ def equation(
     discount: Any = 1.0,
     max_sweeps: int = 20_000,
 ) -> Equation:
-    """GHBE, whose `backup` is one application. The other solvers take these arguments too.
+    """The generalised hierarchical Bellman equation, GHBE (P1, Appendix C), of an execution tree.
 
     Args:
         env: a finite environment, or its `FiniteModel`.
-        policies: the policy tree; `tree.policies` if left out.
-        mode: the execution mode.
+        tree: a task tree for it.
+        policies: the policy tree, an array for each level shaped like `tree.policies`, which is the default.
+        mode: the execution mode: a `Mode`, or what `as_mode` reads, such as "me" or 0.5.
         interrupts: an interrupt tree, as β̂ for each subtask level, shaped like `tree.terminations`.
             `mode` applies on top of it.
-        objective: the level of the tasks whose reward counts.
+        objective: the level of the tasks whose reward counts; 0 for the root's.
+        discount: the discount factor per frame, from 0 to 1.
+        max_sweeps: the most applications that a solver may make before it gives up.
+
+    Returns:
+        The operator, whose `backup(action_values)` applies it once.
     """
     objective = tree.objectives[as_number("objective", objective, int, 0, tree.depth - 1)]
     if interrupts is not None:
@@ -93,7 +99,15 @@ def equation(
 
 
 def evaluate(env: Any, tree: TaskTree, policies: Policies | None = None, mode: Any = SME, **options: Any) -> Values:
-    """The unified value function of an execution tree: the solution of GHBE."""
+    """The unified value function of an execution tree: the solution of GHBE (P1, Appendix C).
+
+    Args:
+        env: a finite environment, or its `FiniteModel`.
+        tree: a task tree for it.
+        policies: the policy tree, an array for each level shaped like `tree.policies`, which is the default.
+        mode: the execution mode: a `Mode`, or what `as_mode` reads, such as "me" or 0.5.
+        **options: `interrupts`, `objective`, `discount` and `max_sweeps`, as in `equation`.
+    """
     return _run(bellman.value_iteration, equation(env, tree, policies, mode, **options))[1]
 
 
@@ -106,19 +120,53 @@ def _for_node(fixed: Equation, node: Path) -> Equation:
 def optimise(
     env: Any, tree: TaskTree, policies: Policies | None = None, mode: Any = SME, *, node: Path = (), **options: Any
 ) -> tuple[Policies, Values]:
-    """Solves GHBOE for one node, with all others fixed. `node` is a path of positions among children."""
+    """One node's best policy with all others fixed, from the optimality equation GHBOE (P1, Appendix C).
+
+    Args:
+        env: a finite environment, or its `FiniteModel`.
+        tree: a task tree for it.
+        policies: the policy tree, an array for each level shaped like `tree.policies`, which is the default.
+        mode: the execution mode: a `Mode`, or what `as_mode` reads, such as "me" or 0.5.
+        node: the path from the root to the node, as positions among children. `()` is the root.
+        **options: `interrupts`, `objective`, `discount` and `max_sweeps`, as in `equation`.
+
+    Returns:
+        The policy tree with that node's policy replaced, and its values. A tie goes to the first child.
+    """
     return _run(bellman.value_iteration, _for_node(equation(env, tree, policies, mode, **options), node))
 
 
 def iterate_policy(
     env: Any, tree: TaskTree, policies: Policies | None = None, mode: Any = SME, *, node: Path = (), **options: Any
 ) -> tuple[Policies, Values]:
-    """What `optimise` finds, by hierarchical policy iteration."""
+    """What `optimise` finds, by hierarchical policy iteration (P1, Theorem 4.2).
+
+    Args:
+        env: a finite environment, or its `FiniteModel`.
+        tree: a task tree for it.
+        policies: the policy tree, an array for each level shaped like `tree.policies`, which is the default.
+        mode: the execution mode: a `Mode`, or what `as_mode` reads, such as "me" or 0.5.
+        node: the path from the root to the node, as positions among children. `()` is the root.
+        **options: `interrupts`, `objective`, `discount` and `max_sweeps`, as in `equation`.
+
+    Returns:
+        The policy tree with that node's policy replaced, and its values.
+    """
     return _run(bellman.policy_iteration, _for_node(equation(env, tree, policies, mode, **options), node))
 
 
 def optimal_policies(env: Any, tree: TaskTree, mode: Any = SME, **options: Any) -> tuple[Policies, Values]:
-    """Optimises every free node for its own objective, bottom-up. Returns the root's values too."""
+    """Optimises every free node for its own objective, bottom-up. Levels that share one are optimised together.
+
+    Args:
+        env: a finite environment, or its `FiniteModel`.
+        tree: a task tree for it.
+        mode: the execution mode: a `Mode`, or what `as_mode` reads, such as "me" or 0.5.
+        **options: `interrupts`, `discount` and `max_sweeps`, as in `equation`.
+
+    Returns:
+        The policy tree, and the values of the root's objective.
+    """
     policies, model = tree.policies, as_model(env)
     for objective in sorted(set(tree.objectives), reverse=True):
         serves = [learns and served == objective for learns, served in zip(tree.learns, tree.objectives, strict=True)]
@@ -136,16 +184,27 @@ def _gap(high: Any, low: Any) -> Any:
 
 
 class Solution(NamedTuple):
-    """P1's four returns (its Table 1)."""
+    """P1's four returns (its Table 1), each a scalar expected over the start distribution.
 
-    J_A: Any  # the MDP-optimal policies π*, under ME
-    J_B: Any  # the SMDP-optimal policies π⁻, under ME
-    J_C: Any  # π⁻ under SME: what ordinary hierarchical learning converges to
-    J_D: Any  # π* under SME
-    execution_gap: Any  # J_B − J_C
-    policy_gap: Any  # J_A − J_B
-    policies: dict[str, Policies]  # by the name of the return
-    values: dict[str, Values]  # likewise
+    Attributes:
+        J_A: that of the MDP-optimal policies π*, under ME.
+        J_B: that of the SMDP-optimal policies π⁻, under ME.
+        J_C: that of π⁻ under SME, which ordinary hierarchical learning converges to.
+        J_D: that of π* under SME.
+        execution_gap: J_B − J_C.
+        policy_gap: J_A − J_B.
+        policies: the policy tree of each return, by its name, such as "J_A".
+        values: the `Values` of each return, likewise.
+    """
+
+    J_A: Any
+    J_B: Any
+    J_C: Any
+    J_D: Any
+    execution_gap: Any
+    policy_gap: Any
+    policies: dict[str, Policies]
+    values: dict[str, Values]
 
 
 CASES = {"J_A": (ME, ME), "J_B": (SME, ME), "J_C": (SME, SME), "J_D": (ME, SME)}
@@ -153,7 +212,14 @@ CASES = {"J_A": (ME, ME), "J_B": (SME, ME), "J_C": (SME, SME), "J_D": (ME, SME)}
 
 
 def solve(env: Any, tree: TaskTree | None = None, *, count_steps: bool = False, **options: Any) -> Solution:
-    """What a hierarchy loses to semi-Markov execution. With `count_steps`, the reward is −1 a frame."""
+    """What a hierarchy loses to semi-Markov execution: P1's four returns and two gaps, with no time limit.
+
+    Args:
+        env: a finite environment, or its `FiniteModel`.
+        tree: a task tree for it; `default_tree(env)` by default.
+        count_steps: whether the reward is −1 a frame, in place of the environment's.
+        **options: `interrupts`, `discount` and `max_sweeps`, as in `equation`.
+    """
     model = as_model(env)
     tree = default_tree(model) if tree is None else tree
     if count_steps:
@@ -169,7 +235,11 @@ def solve(env: Any, tree: TaskTree | None = None, *, count_steps: bool = False, 
 
 
 def optimal_steps(env: Any) -> Any:
-    """The least expected number of steps to the goal, over the start distribution, with no time limit."""
+    """The least expected number of steps to the goal, over the start distribution, with no time limit.
+
+    Args:
+        env: a finite environment, or its `FiniteModel`.
+    """
     model = as_model(env)
     model = model._replace(reward=np.full(np.shape(model.reward), -1.0))
     steps = -optimal_policies(model, flat_tree(*model.reward.shape))[1].expected

@@ -16,6 +16,11 @@ from hrl_jax.exact.tree import Policies, TaskTree
 
 
 def begin(tree: TaskTree) -> hierarchy.Running:
+    """The `running` that `act` takes in an episode's first frame.
+
+    Args:
+        tree: the task tree.
+    """
     return hierarchy.start(*[jnp.int32(0)] * (tree.depth - 1))
 
 
@@ -28,10 +33,18 @@ def act(
     choose: Callable[[jax.Array, int, tuple[Any, ...]], jax.Array],
     values: Sequence[jax.Array] | None = None,
 ) -> hierarchy.Step:
-    """One frame in `state`. A running choice is a position among the caller's children.
+    """One frame of a task tree: ends or interrupts running subtasks, then chooses down to an action.
 
-    `choose(key, level, path)` returns an index on the next axis for the node at `path`, which indexes the
-    axes above it. `values` holds each level's values in this state, for guided modes.
+    Args:
+        key: a random key.
+        tree: the task tree.
+        state: the number of the current state.
+        running: that of the last frame's `Step`, or `begin(tree)`. A choice is a position among the caller's children.
+        masks: the execution mode, from `Mode.masks`.
+        choose: the node policies. `choose(key, level, path)` returns an index on the next axis for the node at
+            `path`, which indexes the axes above it.
+        values: each level's values in this state, with the tree's axes and a state axis of length 1. Only guided
+            modes need them.
     """
 
     def path(tasks: Sequence[Any], elapsed: Sequence[Any]) -> tuple[Any, ...]:
@@ -51,12 +64,21 @@ def act(
 
 
 class Trajectories(NamedTuple):
-    """[episodes, frames] each. Frames after an episode's end are not `valid`."""
+    """Sampled episodes. Each array is [episodes, frames].
+
+    Attributes:
+        state: the state in which the frame began.
+        task: the root's running choice, as a position among its children.
+        action: the action taken.
+        reward: the expected reward of that state and action.
+        next_state: the state reached.
+        valid: false for the frames after an episode's end.
+    """
 
     state: Any
-    task: Any  # the root's running choice
+    task: Any
     action: Any
-    reward: Any  # expected, given the state and action
+    reward: Any
     next_state: Any
     valid: Any
 
@@ -90,6 +112,20 @@ def _simulate(
 def simulate(
     env: Any, tree: TaskTree, policies: Policies, mode: Any, *, episodes: int = 100, frames: int = 100, seed: int = 0
 ) -> Trajectories:
-    """Samples episodes of an execution tree from the model."""
+    """Samples episodes of an execution tree from the model.
+
+    Args:
+        env: a finite environment, or its `FiniteModel`.
+        tree: a task tree for it.
+        policies: the policy tree, an array for each level shaped like `tree.policies`.
+        mode: the execution mode: a `Mode`, or what `as_mode` reads. It cannot be guided.
+        episodes: how many to sample.
+        frames: each is cut after this many. The environment's time limit does not apply.
+        seed: the seed of the sampling.
+
+    Returns:
+        Arrays [episodes, frames] of the `state`, the root's running `task`, the `action`, the expected `reward` and
+        the `next_state`, and whether each frame is `valid`, which it is not after its episode's end.
+    """
     keys, masks = jax.random.split(seed_key(seed), episodes), hierarchy.as_mode(mode).masks(tree.depth)
     return _simulate(keys, as_model(env), tree, tuple(policies), masks, frames)

@@ -152,7 +152,12 @@ def _timeout(task: Task) -> float:
 
 
 def task_tree(env: Any, root: Task) -> TaskTree:
-    """The tree below `root`, for a finite environment or its model."""
+    """Checks the tasks below `root`, and turns them into the arrays that the solver and `TreeQ` take.
+
+    Args:
+        env: a finite environment, or its `FiniteModel`.
+        root: the root task, with no reward, termination or timeout of its own.
+    """
     model = as_model(env)
     states, actions = model.reward.shape
     unfolding = _Unfolding(np.asarray(model.terminal), actions)

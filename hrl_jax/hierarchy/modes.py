@@ -10,17 +10,27 @@ from hrl_jax.core.settings import as_flag, as_number
 
 
 class Masks(NamedTuple):
-    """A mode as arrays whose first axis runs over the subtask levels, from level 1 down."""
+    """A mode as arrays over the subtask levels, from level 1 down. `Mode.masks` makes them.
 
-    always: Any  # the least probability of an interrupt
-    guided: Any = None  # the same where choosing again is worth more; None if no level is guided
+    Attributes:
+        always: [depth - 1], the least probability that each level is interrupted in a frame.
+        guided: [depth - 1], the same, but only where choosing again is worth more than carrying on; None if no level
+            is guided.
+    """
+
+    always: Any
+    guided: Any = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Mode:
-    """The interrupt is β̂ = max(β, mask), with one mask for all subtask levels or one for each.
+    """An execution mode (P1). A subtask that terminates with probability β is interrupted with β̂ = max(β, mask).
 
-    If `guided`, the mask applies only where choosing again has a higher value than carrying on.
+    Args:
+        mask: a probability for all subtask levels, or one for each from level 1 down. 0 is semi-Markov execution
+            (SME), where a subtask runs until it terminates. 1 is Markov execution (ME), where it runs for one frame.
+        guided: whether the mask applies only where choosing again has a higher value than carrying on
+            (P1, Theorem 4.3).
     """
 
     mask: float | tuple[float, ...]
@@ -40,9 +50,15 @@ class Mode:
         return "guided:" * self.guided + ":".join(f"{mask:.10g}" for mask in np.atleast_1d(self.mask))
 
     def described(self) -> str:
+        """The mode in stored settings: its `name`."""
         return self.name
 
     def masks(self, depth: int) -> Masks:
+        """The mode as the arrays that `step` and `interrupts` take.
+
+        Args:
+            depth: the hierarchy's number of levels, the root included: 2 for options.
+        """
         if isinstance(self.mask, tuple) and len(self.mask) != depth - 1:
             raise InputError(
                 f"mode {self.name} has {len(self.mask)} masks, but a hierarchy of depth {depth} "
@@ -59,7 +75,12 @@ MODES = {"sme": SME, "me": ME, "guided": GUIDED}
 
 
 def as_mode(mode: Any) -> Mode:
-    """A mode from a name, a mask, a mask per level, or text such as "0:1" or "guided:0.5"."""
+    """A `Mode` from any of the ways to write one.
+
+    Args:
+        mode: a `Mode`; "sme", "me" or "guided"; a mask; a mask for each subtask level; or masks as text, such as "0:1"
+            or "guided:0.5".
+    """
     if isinstance(mode, Mode):
         return mode
     if not isinstance(mode, str):

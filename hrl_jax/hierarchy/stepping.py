@@ -18,31 +18,55 @@ from hrl_jax.hierarchy.modes import Masks
 
 
 class Running(NamedTuple):
-    """The subtask that runs at each of the levels 1 to depth - 1."""
+    """The subtask that runs at each of the levels 1 to depth - 1.
 
-    choices: tuple[Any, ...]  # whatever the level above chose: an option's number, a subgoal
-    # The frames that each has acted in, the latest included; 0 only before an episode's first frame.
+    Attributes:
+        choices: for each level, what the level above chose, such as an option's number or a subgoal.
+        elapsed: for each level, an integer scalar: the frames that its subtask has acted in, the latest included. It
+            is 0 only before an episode's first frame.
+    """
+
+    choices: tuple[Any, ...]
     elapsed: tuple[jax.Array, ...]
 
 
 class Step(NamedTuple):
+    """What `step` decided in one frame. The last three fields are scalars.
+
+    Attributes:
+        action: what the lowest level chose.
+        running: the subtasks that now run, to pass to the next frame's `step`.
+        exit: the level of the caller of the highest subtask that terminated (P1, Definition C.4); depth - 1 if
+            none did.
+        authority: the highest level that chose in this frame (P1, Definition C.7); depth - 1 if no subtask was
+            interrupted.
+        switched: whether any running subtask was replaced by a different one.
+    """
+
     action: Any
     running: Running
-    exit: jax.Array  # the level that terminations return to (Definition C.4); depth - 1 if none fired
-    authority: jax.Array  # the level that decided first (Definition C.7); depth - 1 if none was interrupted
-    switched: jax.Array  # whether any running subtask was replaced by a different one
+    exit: jax.Array
+    authority: jax.Array
+    switched: jax.Array
 
 
 def start(*placeholders: Any) -> Running:
-    """The state before an episode, given a value of the right type for each subtask level's choice."""
+    """The `Running` before an episode's first frame, in which every level will choose.
+
+    Args:
+        *placeholders: for each subtask level, any value with the shape and type of its choices.
+    """
     return Running(placeholders, tuple(jnp.int32(0) for _ in placeholders))
 
 
 def interrupts(masks: Masks, terminations: Sequence[Any], values: Sequence[Any] | None = None) -> list[Any]:
-    """β̂ for each subtask level, from its termination probability β.
+    """The interrupt probability β̂ of each subtask level, from its termination probability β.
 
-    Guided levels need `values`: the value of each level, from the root down, deciding now. They are
-    interrupted where their caller's value is above that of carrying on (Theorem 4.3).
+    Args:
+        masks: the execution mode, from `Mode.masks`.
+        terminations: β of each subtask level, from level 1 down; scalars or arrays.
+        values: the value of each level, from the root down, if it chooses now. Only guided modes need them: a level
+            is interrupted where its caller's value is above that of carrying on (P1, Theorem 4.3).
     """
     fires = [jnp.maximum(beta, masks.always[level]) for level, beta in enumerate(terminations)]
     if masks.guided is None:
@@ -56,9 +80,14 @@ def interrupts(masks: Masks, terminations: Sequence[Any], values: Sequence[Any] 
 
 
 def continuation(fires: Sequence[Any], values: Sequence[Any]) -> Any:
-    """The expectation of `values[i]` when i is the highest level that fires, and `values[-1]` if none does.
+    """The expectation of `values[i]` when i is the first entry of `fires` to fire, and `values[-1]` if none does.
 
-    The weights are γ of Definition C.10 when `fires` holds terminations, and γ̂ of C.11 for interrupts.
+    The weights are γ of P1's Definition C.10 when `fires` holds terminations, and γ̂ of C.11 for interrupts.
+
+    Args:
+        fires: the probability that each subtask level ends, from the highest down.
+        values: one more than `fires`: the value of each such level's caller choosing again, and last that of
+            carrying on.
     """
     expected = values[-1]
     for probability, value in zip(reversed(fires), reversed(values[:-1]), strict=True):
@@ -67,7 +96,11 @@ def continuation(fires: Sequence[Any], values: Sequence[Any]) -> Any:
 
 
 def first_to_fire(fired: Sequence[jax.Array]) -> jax.Array:
-    """The index of the first true entry, or their number if there is none."""
+    """The index of the first true entry, or their number if there is none.
+
+    Args:
+        fired: whether each subtask level ended, from the highest down.
+    """
     first = jnp.int32(len(fired))
     for level in reversed(range(len(fired))):
         first = jnp.where(fired[level], level, first)
@@ -82,11 +115,19 @@ def step(
     choose: Callable[[jax.Array, int, Running], Any],
     values: Sequence[Any] | None = None,
 ) -> Step:
-    """Ends or interrupts running subtasks, then lets each level from there down choose.
+    """One frame of a hierarchy: ends or interrupts running subtasks, then lets each level from there down choose.
 
-    `terminations` is β of each running subtask in the state just reached, timeouts included.
-    `choose(key, level, above)` is the node policy at `level`, where `above` holds the subtasks that
-    lead to it. It returns a subtask, or at the last level an action. `values` is as in `interrupts`.
+    These are the termination, preparation and decision stages of P1's Section 4.1. The caller steps the environment.
+
+    Args:
+        key: a random key.
+        running: that of the last frame's `Step`, or from `start` in an episode's first frame.
+        masks: the execution mode, from `Mode.masks`.
+        terminations: a scalar β for each running subtask, in the state just reached, timeouts included.
+        choose: the node policies. `choose(key, level, above)` returns a subtask, or at the last level an action,
+            where `above` is the `Running` of the subtasks that lead to that node. It is called for every level in
+            every frame, and its subtask is dropped where the running one carries on.
+        values: as in `interrupts`, for guided modes.
     """
     levels = len(running.choices)
     chex.assert_shape(masks.always, (levels,))

@@ -26,18 +26,25 @@ class BraxState(environment.EnvState):
 
 
 class Brax(Settings, environment.Environment):
-    """A Brax environment without its wrappers, so that every episode draws a new start."""
+    """A Brax environment without its wrappers, so that every episode draws a new start.
+
+    Args:
+        task: a name that Brax has registered, such as "hopper".
+        backend: Brax's physics pipeline: "generalized", "mjx", "positional" or "spring". By default, the task's own.
+        max_steps: the time limit, in frames.
+    """
 
     version: ClassVar[int] = 1
     main_metric: ClassVar[str] = "return"
     costly_reset: ClassVar[bool] = True
 
     task: str = setting(convert=_as_task)
-    backend: Literal["generalized", "mjx", "positional", "spring"] | None = None  # by default, the task's own
+    backend: Literal["generalized", "mjx", "positional", "spring"] | None = None
     max_steps: int = setting(1000, low=1, high=MAX_STEPS, traced=True)
 
     @property
     def inner(self) -> Any:
+        """Brax's own environment."""
         from hrl_jax.envs.robots import physics
 
         return physics.brax_env(self.task, self.backend)

@@ -23,7 +23,13 @@ _SPELLINGS = str.maketrans(" sgM", ".SGm")
 
 
 class Jump(NamedTuple):
-    """On entering `source`, the agent is carried to `target` with this probability."""
+    """A cell that may carry the agent off when it is entered.
+
+    Args:
+        source: that cell, as (row, column).
+        target: the cell that the agent is carried to.
+        probability: the chance that it is.
+    """
 
     source: Cell
     target: Cell

@@ -34,12 +34,22 @@ class GridParams(environment.EnvParams):
 
 
 class Grid(Settings, environment.Environment):
-    """A gymnax environment whose observation is the number of the agent's cell.
+    """A grid world, whose observation is the number of the agent's cell among the free ones, row by row.
 
-    The actions are up, down, left and right. With probability `slip` one of the other three happens.
-    An episode is truncated after `max_steps` frames or, if `limit_factor` is above 0 and that is sooner,
-    after so many times the shortest path from its start. With `move_goal_after`, each seed's goal moves
-    after that many episodes to a random cell marked m.
+    The actions are up, down, left and right. A move into a wall, or over the edge, stays in place.
+
+    Args:
+        grid: the map, with a line for each row: # is a wall, . or a space floor, G the goal, S a start, and m a cell
+            that the goal may move to. With no S, every free cell but the goal is a start.
+        goal: (row, column) from the top left, counted from 0, in place of G.
+        slip: the probability of moving in one of the other three directions.
+        step_reward: the reward of every frame.
+        goal_reward: added on reaching the goal, which ends the episode.
+        max_steps: the time limit, in frames.
+        limit_factor: if above 0, an episode is also truncated after so many times the shortest path from its start.
+        move_goal_after: the episodes after which each seed's goal moves to a random cell marked m; None for never.
+        jumps: a list of (from, to, probability), or of dictionaries with those keys. On entering the cell `from`,
+            the agent is carried to the cell `to` with that probability.
     """
 
     version: ClassVar[int] = 1
@@ -61,6 +71,7 @@ class Grid(Settings, environment.Environment):
 
     @property
     def layout(self) -> Layout:
+        """The map as arrays. Its `cells` has the row and column of each observation."""
         return build_layout(self.grid, self.goal, self.jumps, self.move_goal_after is not None)
 
     @property
@@ -82,7 +93,13 @@ class Grid(Settings, environment.Environment):
         )
 
     def episode_params(self, key: jax.Array, params: Any, episode: jax.Array) -> GridParams:
-        """The parameters for a seed's episode number `episode`. `key` is the same for all its episodes."""
+        """The parameters of one of a seed's episodes, which say where its goal is.
+
+        Args:
+            key: a random key, the same for all the seed's episodes.
+            params: the environment's parameters.
+            episode: the episode's number, from 0.
+        """
         if self.move_goal_after is None:
             return params
         moved = 1 + scale_to_index(jax.random.uniform(key, dtype=jnp.float32), len(self.layout.goals) - 1)
@@ -132,11 +149,20 @@ class Grid(Settings, environment.Environment):
     def observe(self, key: jax.Array, state: GridState, action: Any, params: GridParams) -> jax.Array:
         return state.cell
 
-    def region(self, state: Any) -> jax.Array:
-        """The number of the room that the agent is in."""
+    def region(self, state: GridState) -> jax.Array:
+        """The number of the room that the agent is in. A room is a part of the map between one-cell doorways.
+
+        Args:
+            state: the environment's state.
+        """
         return read(rooms(self.layout), state.cell)
 
     def model(self, params: GridParams | None = None) -> FiniteModel:
+        """The transition model, whose states are numbered as they are observed.
+
+        Args:
+            params: the environment's parameters; `default_params` by default.
+        """
         params = self.default_params if params is None else params
         layout = self.layout
         cells, actions = jnp.arange(len(layout.cells)), jnp.arange(self.num_actions)
@@ -174,14 +200,27 @@ _GRIDWORLD = read_toml(PRESETS / "gridworld.toml")
 
 
 class FourRooms(Grid):
-    """The four rooms of P1, with the goal in the east doorway."""
+    """The four rooms of Sutton, Precup and Singh (1999), with the goal in the east doorway, as in P1.
+
+    Args:
+        grid: the map; by default the four rooms, with 104 free cells and a start anywhere but at the goal.
+        slip: the probability of moving in one of the other three directions; 1/3 by default.
+        goal, step_reward, goal_reward, max_steps, limit_factor, move_goal_after, jumps: as in `Grid`.
+    """
 
     grid: str = setting(_FOURROOMS["grid"], convert=as_grid)
     slip: float = setting(_FOURROOMS["slip"], low=0, high=1)
 
 
 class GridWorld(Grid):
-    """The ring of P1's Appendix B, on which the four returns are -8, -11, -12 and -14."""
+    """The ring of P1's Appendix B, on which the four returns are -8, -11, -12 and -14.
+
+    Args:
+        grid: the map; by default the ring.
+        step_reward, goal_reward: the reward of every frame, and what the goal adds; −1 and 0 by default.
+        jumps: as in `Grid`. By default, entering a bottom corner jumps ahead with probability 1/2.
+        goal, slip, max_steps, limit_factor, move_goal_after: as in `Grid`.
+    """
 
     grid: str = setting(_GRIDWORLD["grid"], convert=as_grid)
     step_reward: float = _GRIDWORLD["step_reward"]

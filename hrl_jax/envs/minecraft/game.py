@@ -63,10 +63,28 @@ def _varied(task: CraftingTask, count: int | None, distractors: int, destructive
 
 
 class Minecraft(Settings, environment.Environment):
-    """The actions are up, down, left, right and use. A move also turns the agent, and every object blocks it.
+    """P2's two-dimensional crafting world: collect resources, craft with them at workshops, and get the goal item.
 
+    The actions are up, down, left, right and use. A move also turns the agent, and every object blocks it.
     Use acts on the faced cell: it collects a resource, applies each of a workshop's recipes that the
     inventory allows, or clears a barrier with the right tool.
+
+    Args:
+        task: "get-wood", "build-plank", "build-bridge", "build-bed", "get-gold" or "get-gem"; the path of a TOML task
+            file; or a dictionary of that file's keys.
+        fixed_map: whether each seed keeps one map. If not, each episode draws its own.
+        size: the side of the square map, in cells, boundary included.
+        resource_count: how many of each resource a map has; by default, what the task says.
+        distractors: adds that many flowers, and a workshop for them. Neither is of any use.
+        destructive: adds a workshop that turns resources into scrap, so that an episode can become unwinnable.
+        slip: the probability that a random action replaces the chosen one.
+        encoding: the observation's map: "grid" for every inner cell's code and the agent's cell, or "egocentric" for
+            the codes in a window centred on the agent. The facing and the inventory follow it.
+        layout: a square map in place of drawn ones, as text or rows of the codes that `rules.kinds` names, with -1
+            for the agent's start, if that is fixed. It sets `size`.
+        step_reward: the reward of every frame.
+        goal_reward: added on getting the goal item, which ends the episode.
+        max_steps: the time limit, in frames.
     """
 
     version: ClassVar[int] = 1
@@ -74,14 +92,14 @@ class Minecraft(Settings, environment.Environment):
     costly_reset: ClassVar[bool] = True
 
     task: Any = setting("get-gem", convert=as_task)
-    fixed_map: bool = True  # one map for each seed, and not one for each episode
-    size: int = setting(10, low=5, high=terrain.MAX_SIZE)  # boundary included
-    resource_count: int | None = setting(None, low=1, high=MAX_COUNT)  # of each kind, in place of the task's
-    distractors: int = setting(0, low=0, high=MAX_COUNT)  # flowers, and a workshop for them, which are of no use
-    destructive: bool = False  # adds a workshop that turns resources into scrap
-    slip: float = setting(0.0, low=0, high=1)  # the chance that a random action replaces the chosen one
+    fixed_map: bool = True
+    size: int = setting(10, low=5, high=terrain.MAX_SIZE)
+    resource_count: int | None = setting(None, low=1, high=MAX_COUNT)
+    distractors: int = setting(0, low=0, high=MAX_COUNT)
+    destructive: bool = False
+    slip: float = setting(0.0, low=0, high=1)
     encoding: Literal["grid", "egocentric"] = "grid"
-    layout: tuple[tuple[int, ...], ...] | None = setting(None, convert=terrain.as_layout)  # in place of drawn maps
+    layout: tuple[tuple[int, ...], ...] | None = setting(None, convert=terrain.as_layout)
     step_reward: float = -1 / 20_000
     goal_reward: float = 1.0
     max_steps: int = setting(20_000, low=1, high=MAX_STEPS, traced=True)
@@ -96,7 +114,7 @@ class Minecraft(Settings, environment.Environment):
 
     @property
     def rules(self) -> CraftingTask:
-        """The task, with what the variants add."""
+        """The task, with what `resource_count`, `distractors` and `destructive` change. Its `kinds` names the codes."""
         return _varied(self.task, self.resource_count, self.distractors, self.destructive)
 
     @property
@@ -107,6 +125,13 @@ class Minecraft(Settings, environment.Environment):
         return self.replace(slip=0, step_reward=0, goal_reward=0, max_steps=MAX_STEPS)
 
     def episode_params(self, key: jax.Array, params: Any, episode: jax.Array) -> MinecraftParams:
+        """The parameters of one of a seed's episodes, which pick the seed's fixed map.
+
+        Args:
+            key: a random key, the same for all the seed's episodes.
+            params: the environment's parameters.
+            episode: the episode's number, which makes no difference here.
+        """
         return params.replace(map_seed=(jax.random.bits(key, dtype=jnp.uint32) >> 1).astype(jnp.int32))
 
     def reset_env(self, key: jax.Array, params: MinecraftParams) -> tuple[jax.Array, MinecraftState]:
@@ -173,8 +198,12 @@ class Minecraft(Settings, environment.Environment):
     def is_terminated(self, state: MinecraftState, params: MinecraftParams) -> jax.Array:
         return state.inventory[self.rules.items.index(self.task.goal)] > 0
 
-    def region(self, state: Any) -> jax.Array:
-        """Which of the hidden subgoals have been reached, as bits."""
+    def region(self, state: MinecraftState) -> jax.Array:
+        """Which of the hidden subgoals have been reached, as the bits of an integer.
+
+        Args:
+            state: the environment's state.
+        """
         return ((state.reached > 0) << jnp.arange(len(state.reached), dtype=jnp.int32)).sum()
 
     def get_obs(self, state: Any, params: Any = None, key: Any = None) -> jax.Array:
@@ -211,12 +240,22 @@ class Minecraft(Settings, environment.Environment):
         return Symbols(*view, Group(1, len(DIRECTIONS) - 1), Group(len(rules.items), most, "count"))
 
     def render(self, state: MinecraftState, params: MinecraftParams | None = None) -> str:
-        """The map as text, with P2's codes and an arrow for the agent, over the inventory."""
+        """The map as text, with P2's codes and an arrow for the agent, over the inventory.
+
+        Args:
+            state: the environment's state.
+            params: not used.
+        """
         symbols = ["." if code == EMPTY else "#" if code == BOUNDARY else str(code) for code in state.cells.tolist()]
         symbols[state.position] = "^v<>"[state.facing]
         rows = [" ".join(symbols[start : start + self.size]) for start in range(0, self.size**2, self.size)]
         return "\n".join([*rows, self.holding(state)])
 
     def holding(self, state: MinecraftState) -> str:
+        """The inventory as text, such as "2 wood, 1 plank".
+
+        Args:
+            state: the environment's state.
+        """
         held = zip(self.rules.items, state.inventory.tolist(), strict=True)
         return ", ".join(f"{count} {item}" for item, count in held if count) or "nothing held"

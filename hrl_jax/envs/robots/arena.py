@@ -64,7 +64,12 @@ class ArenaParams(environment.EnvParams):
 
 
 class ArenaEnv(GoalEnv):
-    """Once deployed, every 10 frames the body is moved with probability `teleport` to a random start."""
+    """A body that must cross a walled arena.
+
+    Args:
+        max_steps: the time limit, in frames.
+        teleport: once deployed, the probability in every tenth frame that x and y are redrawn over the start area.
+    """
 
     version: ClassVar[int] = 1
     arena: ClassVar[Arena]
@@ -79,6 +84,11 @@ class ArenaEnv(GoalEnv):
         return self.replace(teleport=0)
 
     def deployment_params(self, params: Any) -> ArenaParams:
+        """The parameters of a deployed agent's episodes, in which `teleport` applies.
+
+        Args:
+            params: those of training.
+        """
         return params.replace(deployed=True)
 
     def teleported(self, key: jax.Array, state: GoalState, position: jax.Array, params: ArenaParams) -> jax.Array:
@@ -89,10 +99,16 @@ class ArenaEnv(GoalEnv):
         return with_xy(position, jnp.where(happens, self.arena.place(place_key), position[:2]))
 
     def marker(self, goal: np.ndarray) -> np.ndarray:
+        """The point (x, y) at which an animation marks a goal.
+
+        Args:
+            goal: a goal or a subgoal.
+        """
         return goal[:2]
 
     @property
     def extent(self) -> float:
+        """The half-width of an animation's picture."""
         return self.arena.half_width
 
 

@@ -85,7 +85,14 @@ class Ant(ArenaEnv):
         return jnp.concatenate([body.position, body.velocity])
 
     def view(self, state: jax.Array, goal: jax.Array, space: GoalSpace, lowest: bool) -> jax.Array:
-        """Walking is the same at every heading, so the lowest level sees in the ant's own frame. Others see a map."""
+        """The input of a network that pursues a goal.
+
+        Walking is the same at every heading, so the lowest level sees in the ant's own frame of reference. Higher
+        levels see the positions of the ant and its goal in the arena.
+
+        Args:
+            state, goal, space, lowest: as in `GoalEnv.view`.
+        """
         (w, x, y, z), edge = state[3:7], self.arena.half_width
         offset, up = (goal - space.project(state)) / space.tolerance, jnp.stack([x * z - w * y, y * z + w * x])
         posture = jnp.append(4 * up, 5 * (state[2] - 0.5))
@@ -104,7 +111,11 @@ class Ant(ArenaEnv):
         return jnp.concatenate(aim + body + place)
 
     def outline(self, state: np.ndarray) -> np.ndarray:
-        """From the torso along each leg and back, seen from above."""
+        """The points [n, 2] that an animation draws: from the torso along each leg and back, seen from above.
+
+        Args:
+            state: one state vector.
+        """
         points = [np.zeros(3)]
         for leg, (hip, ankle) in enumerate(state[7:15].reshape(4, 2)):
             heading = np.pi / 4 + leg * np.pi / 2
@@ -115,11 +126,31 @@ class Ant(ArenaEnv):
 
 
 class AntReacher(Ant, arena=REACHER):
-    """Walk across an open square."""
+    """An ant that must walk across an open square (Levy et al. 2019).
+
+    The state is 15 positions and 14 velocities, and an action drives 8 joints for 0.3 s. A goal is the torso's x, y
+    and z, within 0.5, 0.5 and 0.2, and a subgoal adds ẋ and ẏ. The observation and reward are as in `GoalEnv`.
+
+    Args:
+        max_steps: the time limit, in frames.
+        teleport: once deployed, the probability in every tenth frame that x and y are redrawn over the start area.
+        gear: the torque of an action of 1.
+        physics: "mjx" for MuJoCo's MJX, or "spring" for Brax's own spring pipeline.
+    """
 
 
 class AntFourRooms(Ant, arena=FOUR_ROOMS):
-    """Walk to a goal in another room."""
+    """An ant that must walk to a goal in another of four rooms (Levy et al. 2019).
+
+    The state is 15 positions and 14 velocities, and an action drives 8 joints for 0.3 s. A goal is the torso's x, y
+    and z, within 0.4, 0.4 and 0.2, and a subgoal adds ẋ and ẏ. The observation and reward are as in `GoalEnv`.
+
+    Args:
+        max_steps: the time limit, in frames.
+        teleport: once deployed, the probability in every tenth frame that x and y are redrawn over the start area.
+        gear: the torque of an action of 1.
+        physics: "mjx" for MuJoCo's MJX, or "spring" for Brax's own spring pipeline.
+    """
 
     max_steps: int = setting(700, low=1, high=MAX_STEPS)
     gear: float = setting(15.0, low=0, high=32)
@@ -135,7 +166,14 @@ def _ur5_subgoal(state: jax.Array) -> jax.Array:
 
 
 class UR5(GoalEnv):
-    """Bring three joints to given angles. The state is angles and speeds, and an action commands speeds."""
+    """A robot arm that must bring three joints to within 10° of given angles (Levy et al. 2019).
+
+    The state is their angles and speeds, and an action commands speeds for 0.03 s. A subgoal adds the speeds to the
+    angles. The observation and reward are as in `GoalEnv`.
+
+    Args:
+        max_steps: the time limit, in frames.
+    """
 
     version: ClassVar[int] = 1
     extent: ClassVar[float] = 0.9
@@ -171,11 +209,20 @@ class UR5(GoalEnv):
         return jnp.concatenate([body.position, body.velocity])
 
     def outline(self, state: np.ndarray) -> np.ndarray:
-        """The base, elbow and wrist, seen from above."""
+        """The points [3, 2] that an animation draws: the base, elbow and wrist, seen from above.
+
+        Args:
+            state: one state vector.
+        """
         reach = np.cumsum([0, _UPPER_ARM * np.cos(state[1]), _FOREARM * np.cos(state[1] + state[2])])
         return np.outer(reach, [np.cos(state[0]), np.sin(state[0])])
 
     def marker(self, goal: np.ndarray) -> np.ndarray:
+        """The point (x, y) at which an animation marks a goal: where the wrist would be.
+
+        Args:
+            goal: a goal or a subgoal.
+        """
         return self.outline(goal)[-1]
 
 
@@ -189,7 +236,16 @@ def _pendulum_goal(state: jax.Array) -> jax.Array:
 
 
 class Pendulum(GoalEnv):
-    """Swing up to an angle and a speed near upright rest, or with a `goal_spread` of 0 to upright rest itself."""
+    """A pendulum that must swing up to an angle and a speed near upright rest (Levy et al. 2019).
+
+    The state is the angle's cosine and sine, and its speed. An action is a torque for 0.02 s. A goal is the angle and
+    its speed, within 9.5° and 0.6. The observation and reward are as in `GoalEnv`.
+
+    Args:
+        max_steps: the time limit, in frames.
+        goal_spread: goals are drawn within 16° and a speed of 0.6 of upright rest, times this. At 0, where Levy et al.
+            test, the goal is upright rest itself.
+    """
 
     version: ClassVar[int] = 1
     costly_reset: ClassVar[bool] = False
@@ -225,7 +281,17 @@ class Pendulum(GoalEnv):
         return jnp.stack([jnp.cos(body[0]), jnp.sin(body[0]), body[1]])
 
     def outline(self, state: np.ndarray) -> np.ndarray:
+        """The points [2, 2] that an animation draws: the pivot and the ball.
+
+        Args:
+            state: one state vector.
+        """
         return np.outer([0, 0.5], state[1::-1])
 
     def marker(self, goal: np.ndarray) -> np.ndarray:
+        """The point (x, y) at which an animation marks a goal: where the ball would be.
+
+        Args:
+            goal: a goal or a subgoal.
+        """
         return 0.5 * np.array([np.sin(goal[0]), np.cos(goal[0])])

@@ -38,14 +38,35 @@ class Point(ArenaEnv):
         return jnp.concatenate([self.teleported(key, state, position, params), velocity])
 
     def outline(self, state: np.ndarray) -> np.ndarray:
+        """The points [1, 2] that an animation draws: the mass's x and y.
+
+        Args:
+            state: one state vector.
+        """
         return state[None, :2]
 
 
 class PointReacher(Point, arena=REACHER):
-    """Cross an open square."""
+    """A point mass that must cross the open square of `AntReacher`, and costs almost nothing to simulate.
+
+    The state is x, y and their change in the last frame. An action asks for a velocity, and each frame goes halfway
+    to it. A goal is x and y, within 0.5. The observation and reward are as in `GoalEnv`.
+
+    Args:
+        max_steps: the time limit, in frames.
+        teleport: once deployed, the probability in every tenth frame that x and y are redrawn over the start area.
+    """
 
 
 class PointFourRooms(Point, arena=FOUR_ROOMS):
-    """Get to a goal in another room."""
+    """A point mass that must get to a goal in another of the rooms of `AntFourRooms`.
+
+    The state is x, y and their change in the last frame. An action asks for a velocity, and each frame goes halfway
+    to it. A goal is x and y, within 0.4. The observation and reward are as in `GoalEnv`.
+
+    Args:
+        max_steps: the time limit, in frames.
+        teleport: once deployed, the probability in every tenth frame that x and y are redrawn over the start area.
+    """
 
     max_steps: int = setting(700, low=1, high=MAX_STEPS)
