@@ -12,14 +12,18 @@ if TYPE_CHECKING:
     from hrl_jax import exact as exact
     from hrl_jax import hierarchy as hierarchy
     from hrl_jax import learners as learners
+    from hrl_jax import networks as networks
+    from hrl_jax import parts as parts
     from hrl_jax.analysis.runs import Runs as Runs
     from hrl_jax.analysis.runs import load as load
     from hrl_jax.core.errors import InputError as InputError
     from hrl_jax.core.errors import StorageError as StorageError
     from hrl_jax.core.settings import setting as setting
+    from hrl_jax.core.stored import stored_as as stored_as
     from hrl_jax.hierarchy import Below as Below
     from hrl_jax.hierarchy import Framework as Framework
     from hrl_jax.hierarchy import Mode as Mode
+    from hrl_jax.hierarchy import Phase as Phase
     from hrl_jax.learners import A2C as A2C
     from hrl_jax.learners import DQN as DQN
     from hrl_jax.learners import HAC as HAC
@@ -34,8 +38,11 @@ if TYPE_CHECKING:
     from hrl_jax.learners import Random as Random
     from hrl_jax.learners import SkillChaining as SkillChaining
     from hrl_jax.learners import TreeQ as TreeQ
+    from hrl_jax.parts.schedules import Linear as Linear
+    from hrl_jax.parts.schedules import Part as Part
     from hrl_jax.sweeps.experiment import read_experiment as read_experiment
     from hrl_jax.sweeps.redeploy import evaluate as evaluate
+    from hrl_jax.sweeps.sampling import sample as sample
     from hrl_jax.sweeps.sweep import sweep as sweep
     from hrl_jax.training.agent import Agent as Agent
 
@@ -46,7 +53,10 @@ __getattr__, __all__ = lazy_names(
         "analysis.runs": ("Runs", "load"),
         "core.errors": ("InputError", "StorageError"),
         "core.settings": ("setting",),
-        "hierarchy": ("Below", "Framework", "Mode"),
+        "hierarchy": ("Below", "Framework", "Mode", "Phase"),
+        "core.stored": ("stored_as",),
+        "parts.schedules": ("Linear", "Part"),
+        "sweeps.sampling": ("sample",),
         "learners": (
             "A2C",
             "DQN",

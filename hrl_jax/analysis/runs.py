@@ -16,9 +16,10 @@ from hrl_jax.analysis.data.results import Results
 from hrl_jax.analysis.plots import options
 from hrl_jax.analysis.plots import scores as plots
 from hrl_jax.analysis.plots.figures import axis_label
+from hrl_jax.analysis.plots.updates import update_curves
 from hrl_jax.analysis.statistics import summaries
 from hrl_jax.analysis.statistics.comparison import Comparison
-from hrl_jax.analysis.statistics.estimates import Bootstrap
+from hrl_jax.analysis.statistics.estimates import STATISTICS, Bootstrap
 from hrl_jax.core.errors import InputError, match_name
 from hrl_jax.core.settings import as_number
 from hrl_jax.storage.folder import Folder
@@ -315,6 +316,24 @@ class Runs(Results):
         metrics = [Metric.of(self, metric, each) for each in (mode if isinstance(mode, list) else [mode])]
         return plots.learning_curves(metrics, metrics[0].unit(by), match_name(band, ("interval", "std"), "band"), ax)
 
+    def plot_updates(
+        self,
+        metrics: str | Sequence[str] | None = None,
+        *,
+        by: str | None = None,
+        band: str = "interval",
+        ax: Axes | None = None,
+    ) -> Figure:
+        """Curves of `updates`: losses, entropy, gradient norms and values, each in a panel.
+
+        Args:
+            metrics: the name of one, or a list; all by default.
+            by, band: as in `plot`.
+            ax: the axes to draw a single metric on; a new figure by default.
+        """
+        unit = self.protocol.unit if by is None else match_name(by, ("frames", "episodes"), "unit")
+        return update_curves(self, metrics, unit, match_name(band, ("interval", "std"), "band"), ax)
+
     def plot_modes(self, metric: str | None = None, *, ax: Axes | None = None) -> Figure:
         """A scatter plot of each seed's last evaluation under SME against that under ME.
 
@@ -332,6 +351,8 @@ class Runs(Results):
     ) -> Figure:
         """The mean score along one key of the grid, with a line for each combination of the other keys.
 
+        Listed points, such as those of a random search, are drawn as points.
+
         Args:
             key: the grid key for the horizontal axis.
             metric: "steps", "return", "success" or another recorded metric; the environment's main one by default.
@@ -339,7 +360,12 @@ class Runs(Results):
             **scoring: the other arguments of `summary`.
         """
         key = match_name(key, self.grid, "grid key")
-        return plots.sensitivity(self.summary(metric, **scoring), key, self._named(metric, scoring), ax)
+        table, statistic = (
+            self.summary(metric, **scoring),
+            match_name(scoring.get("statistic", "mean"), STATISTICS, "statistic"),
+        )
+        confidence = float(scoring.get("confidence", 0.95))
+        return plots.sensitivity(table, key, self._named(metric, scoring), ax, self.listed, statistic, confidence)
 
     def plot_profile(self, metric: str | None = None, *, ax: Axes | None = None, **scoring: Any) -> Figure:
         """The performance profiles of `profile`, each with its band.
@@ -461,7 +487,7 @@ class Runs(Results):
 
         Args:
             path: a .csv or .parquet file. It is replaced if it exists.
-            what: "evals" or "episodes".
+            what: "evals", "episodes" or "updates".
         """
         return export.export(self, path, what)
 

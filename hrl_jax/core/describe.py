@@ -12,15 +12,12 @@ from typing import Any
 
 import jax
 import numpy as np
+import optax
+
+from hrl_jax.core.stored import class_name, field_name
 
 _DEEPEST = 8  # objects that refer to each other would otherwise never end
 _FUNCTION = re.compile(r"[\w.<>]++-[0-9a-f]{16}")  # as `describe` gives one
-
-
-def class_name(cls: type) -> str:
-    """The library's own classes are named without their module, which may change."""
-    module = "hrl_jax" if cls.__module__.startswith("hrl_jax.") else cls.__module__
-    return f"{module}.{cls.__qualname__}"
 
 
 def digest(description: Any) -> str:
@@ -51,15 +48,15 @@ def describe(value: Any, depth: int = 0) -> Any:
         return sorted(map(inner, value), key=digest)
     if isinstance(value, functools.partial):
         return inner([value.func, value.args, value.keywords])
+    if inspect.isfunction(value) and vars(optax).get(value.__name__) is value:
+        return f"optax.{value.__name__}"
     if callable(value) and inspect.isfunction(function := inspect.unwrap(value)):
         constants = [constant for constant in function.__code__.co_consts if isinstance(constant, int | float)]
         captured = inner([constants, function.__defaults__, inspect.getclosurevars(function).nonlocals])
         return f"{function.__module__}.{function.__qualname__}-{digest([captured, function.__code__.co_names])}"
     if dataclasses.is_dataclass(value):
         fields = {
-            field.name: getattr(value, field.name)
-            for field in dataclasses.fields(value)
-            if not (field.metadata.get("extra") and getattr(value, field.name) == field.default)
+            field_name(type(value), field.name): getattr(value, field.name) for field in dataclasses.fields(value)
         }
     else:
         fields = getattr(value, "__dict__", None) or ({} if " at 0x" in repr(value) else {"value": repr(value)})

@@ -12,14 +12,14 @@ class StorageError(OSError):
     """A run folder that cannot be read or written."""
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return name.strip().lower().replace("_", "").replace("-", "").replace(".", "")
 
 
 def match_name(name: object, known: Iterable[str], kind: str) -> str:
     """The known name that `name` spells, whatever its letter case, dashes, dots and underscores."""
-    spellings = {_plain(option): option for option in known}
-    wanted = _plain(str(name))
+    spellings = {plain_name(option): option for option in known}
+    wanted = plain_name(str(name))
     if wanted in spellings:
         return spellings[wanted]
     if not spellings:

@@ -1,7 +1,7 @@
 """Frozen, validated settings that are also pytrees.
 
 Fields annotated `float` are leaves, so they are traced and a grid over them compiles once.
-All other fields are static unless declared with `setting(..., traced=True)`.
+So are the floats of a field that holds settings of its own. All other fields are static, unless declared traced.
 """
 
 import dataclasses
@@ -10,7 +10,7 @@ import math
 import numbers
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
 from typing import Any, Self, dataclass_transform
 
@@ -32,18 +32,16 @@ def setting(
     traced: bool = False,
     convert: Callable[[Any], Any] | None = None,
 ) -> Any:
-    """A field that must lie in [low, high]. `convert` normalises a value that is not a plain scalar."""
+    """A field of a learner, a part or an environment, which is checked whenever one is built.
+
+    Args:
+        default: its value if none is given.
+        low, high: the bounds of a number.
+        traced: whether it reaches compiled code as an array, so that a grid over it compiles once. A `float` does.
+        convert: checks a value that is not a plain scalar, and returns it in its usual form.
+    """
     metadata = {"low": low, "high": high, "traced": traced, "convert": convert}
     return dataclasses.field(default=default, metadata=metadata)
-
-
-def extra(default: Any = None, **options: Any) -> Any:
-    """A `setting` that changes nothing at its default, and is then left out of descriptions.
-
-    So adding one to a class, after its other extras, leaves the runs that were stored before it as they are.
-    """
-    metadata = dict(setting(default, traced=default is None, **options).metadata)
-    return dataclasses.field(default=default, metadata=metadata | {"extra": True})
 
 
 def as_number(name: str, value: Any, kind: type, low: float = -math.inf, high: float = math.inf) -> Any:
@@ -75,28 +73,44 @@ def as_flag(name: str, value: Any) -> bool:
     return match_name(value, ("true", "false"), f"value of {name}") == "true"
 
 
-def _checked(field: dataclasses.Field[Any], hint: Any, value: Any) -> Any:
-    kinds = typing.get_args(hint) if typing.get_origin(hint) in (types.UnionType, typing.Union) else (hint,)
-    if type(None) in kinds and (value is None or (isinstance(value, str) and value.lower() == "none")):
-        return None
-    if field.metadata.get("convert"):
-        return field.metadata["convert"](value)
-    if kinds[0] is bool:
-        return as_flag(field.name, value)
-    if kinds[0] in (int, float):
-        low, high = field.metadata.get("low", -math.inf), field.metadata.get("high", math.inf)
-        return as_number(field.name, value, kinds[0], low, high)
-    if typing.get_origin(kinds[0]) is typing.Literal:
-        return match_name(value, typing.get_args(kinds[0]), field.name)
-    return tuple(value) if isinstance(value, list) else value
+_hints: Any = functools.cache(typing.get_type_hints)
 
 
-@functools.cache
-def _hints(cls: Any) -> dict[str, Any]:
-    return typing.get_type_hints(cls)
+def allowed_types(cls: Any, name: str) -> tuple[Any, ...]:
+    """The types that a field's annotation allows."""
+    hint = _hints(cls)[name]
+    return typing.get_args(hint) if typing.get_origin(hint) in (types.UnionType, typing.Union) else (hint,)
 
 
-@dataclass_transform(frozen_default=True, kw_only_default=True)
+def _is_part(value: Any) -> bool:
+    parts = value if isinstance(value, tuple) else (value,)
+    return bool(parts) and all(isinstance(part, Settings) for part in parts)
+
+
+def _register(cls: Any) -> None:
+    fields = dataclasses.fields(cls)
+    numeric = {field.name for field in fields if field.type in (float, "float") or field.metadata.get("traced")}
+
+    def flatten(settings: Any) -> tuple[list[Any], Any]:
+        values = {field.name: getattr(settings, field.name) for field in fields}
+        traced = [
+            name for name, value in values.items() if _is_part(value) or (name in numeric and not callable(value))
+        ]
+        return [values.pop(name) for name in traced], (tuple(traced), tuple(values.items()))
+
+    def flatten_with_keys(settings: Any) -> tuple[list[Any], Any]:
+        children, static = flatten(settings)
+        return list(zip(map(jax.tree_util.GetAttrKey, static[0]), children, strict=True)), static
+
+    def unflatten(static: Any, children: Any) -> Any:
+        settings = object.__new__(cls)  # which skips the checks, since tracers could not pass them
+        vars(settings).update(zip(static[0], children, strict=True), **dict(static[1]))
+        return settings
+
+    jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(dataclasses.field,))
 class Settings:
     """Base class: a subclass becomes a frozen dataclass and a pytree, and checks its fields when built."""
 
@@ -104,38 +118,80 @@ class Settings:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
-        # Checkpoints name leaves by their position, which a new extra must not change.
-        fields = sorted(dataclasses.fields(cls), key=lambda field: "extra" in field.metadata)
-        traced = [f.name for f in fields if f.type in (float, "float") or f.metadata.get("traced")]
-        static = [f.name for f in fields if f.name not in traced]
+        _register(dataclasses.dataclass(frozen=True, kw_only=True)(cls))
 
-        def flatten(settings: Settings) -> tuple[list[Any], tuple[Any, ...]]:
-            return [getattr(settings, n) for n in traced], tuple(getattr(settings, n) for n in static)
+    if not typing.TYPE_CHECKING:  # or editors would show this signature, and not the fields
 
-        def unflatten(static_values: tuple[Any, ...], leaves: Any) -> Settings:
-            # Skips validation, which tracers could not pass.
-            settings = object.__new__(cls)
-            vars(settings).update(zip(static + traced, (*static_values, *leaves), strict=True))
-            return settings
-
-        jax.tree_util.register_pytree_node(cls, flatten, unflatten)
-
-    def __new__(cls, *args: Any, **given: Any) -> Self:
-        for name in given.keys() - set(cls.names()):
-            spelling = match_name(name, cls.names(), f"{cls.__name__} setting")
-            raise InputError(f"unknown {cls.__name__} setting {name!r}; did you mean {spelling!r}?")
-        return super().__new__(cls)
+        def __new__(cls, *args: Any, **given: Any) -> Self:
+            for name in given.keys() - set(cls.names()):
+                spelling = match_name(name, cls.names(), f"{cls.__name__} setting")
+                raise InputError(f"unknown {cls.__name__} setting {name!r}; did you mean {spelling!r}?")
+            return super().__new__(cls)
 
     def __post_init__(self) -> None:
-        cls: Any = type(self)
         for field in dataclasses.fields(self):
-            vars(self)[field.name] = _checked(field, _hints(cls)[field.name], getattr(self, field.name))
+            vars(self)[field.name] = self._checked(field, getattr(self, field.name))
+
+    def checked(self, name: str, value: Any) -> Any:
+        """A `value` for the setting `name`, in its usual form. It is not checked against the other settings."""
+        return self._checked(self.__dataclass_fields__[name], value)
+
+    def _checked(self, field: dataclasses.Field[Any], value: Any) -> Any:
+        kinds = allowed_types(type(self), field.name)
+        if type(None) in kinds and (value is None or (isinstance(value, str) and value.lower() == "none")):
+            return None
+        if field.metadata.get("convert"):
+            return field.metadata["convert"](value)
+        if kinds[0] is bool:
+            return as_flag(field.name, value)
+        if kinds[0] in (int, float):
+            low, high = field.metadata.get("low", -math.inf), field.metadata.get("high", math.inf)
+            return self._number(field.name, value, kinds[0], low, high)
+        if typing.get_origin(kinds[0]) is typing.Literal:
+            return match_name(value, typing.get_args(kinds[0]), field.name)
+        return tuple(value) if isinstance(value, list) else value
+
+    def _number(self, name: str, value: Any, kind: type, low: float, high: float) -> Any:
+        return as_number(name, value, kind, low, high)
 
     @classmethod
     def names(cls) -> list[str]:
+        """The names of its own settings."""
         return [field.name for field in dataclasses.fields(cls)]
 
+    def paths(self) -> Iterator[str]:
+        """The names of its settings, and the dotted names of its parts' settings, such as "network.size"."""
+        for name in self.names():
+            yield name
+            if isinstance(part := getattr(self, name), Settings):
+                yield from (f"{name}.{path}" for path in part.paths())
+
     def replace(self, **changes: Any) -> Self:
-        """A copy with some settings changed, and checked again."""
-        return dataclasses.replace(self, **match_keys(changes, self.names(), f"{type(self).__name__} setting"))
+        """A copy with some settings changed, and checked again.
+
+        Args:
+            changes: values by name. A dotted name, or a table of values, reaches into a part.
+        """
+        kind, own = f"{type(self).__name__} setting", {}
+        within: dict[str, dict[str, Any]] = {}
+        for key, value in changes.items():
+            name, _, inner = key.partition(".")
+            if inner:
+                within.setdefault(match_name(name, self.names(), kind), {})[inner] = value
+            else:
+                own[key] = value
+        own = match_keys(own, self.names(), kind)
+        for name, value in list(own.items()):
+            if isinstance(value, Mapping) and "name" not in value and isinstance(getattr(self, name), Settings):
+                within[name] = {**own.pop(name), **within.get(name, {})}
+        for name, inner_changes in within.items():
+            part = self.checked(name, own.get(name, getattr(self, name)))
+            if not isinstance(part, Settings):
+                raise InputError(no_such_part(f"{name}.{next(iter(inner_changes))}", part))
+            own[name] = part.replace(**inner_changes)
+        return dataclasses.replace(self, **own)
+
+
+def no_such_part(path: str, value: Any) -> str:
+    name = path.rpartition(".")[0]
+    return f"{path} reaches into {name}, which is {value!r:.60} and has no settings; first set {name} to a part"

@@ -5,10 +5,10 @@ from typing import Any
 
 import gymnax
 
-from hrl_jax.core.describe import class_name
 from hrl_jax.core.errors import InputError, match_name
 from hrl_jax.core.files import match_keys, read_toml
 from hrl_jax.core.settings import Settings
+from hrl_jax.core.stored import class_name
 from hrl_jax.envs.adapters.brax_tasks import Brax
 from hrl_jax.envs.contract import PRESETS
 from hrl_jax.envs.grid.worlds import FourRooms, Grid, GridWorld

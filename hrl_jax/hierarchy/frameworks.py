@@ -1,22 +1,27 @@
 """Frameworks: a mode for behaviour, one for targets and one for deployment (P1, Table 6)."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from hrl_jax.core.errors import InputError, match_name
 from hrl_jax.core.files import match_keys
-from hrl_jax.core.settings import INT32_MAX, Settings, extra, setting
-from hrl_jax.hierarchy.modes import ME, SME, Masks, Mode, as_mode
+from hrl_jax.core.settings import Settings, setting
+from hrl_jax.hierarchy.modes import ME, SME, Mode, as_mode
+from hrl_jax.hierarchy.phases import Phase, Schedule
 
 
 @dataclasses.dataclass(frozen=True)
 class Below:
-    """A target that differs by the node being optimised: `mode` for the levels below it, SME elsewhere."""
+    """A target that differs by the node being optimised: `mode` for the levels below it, SME elsewhere.
+
+    Args:
+        mode: a `Mode`, or anything that `as_mode` takes.
+    """
 
     mode: Mode
 
@@ -25,6 +30,7 @@ class Below:
 
     @property
     def name(self) -> str:
+        """Its label in results."""
         return f"below:{self.mode.name}"
 
     def described(self) -> str:
@@ -35,33 +41,6 @@ def _as_target(target: Any) -> Mode | Below:
     if isinstance(target, str) and target.lower().startswith("below:"):
         return Below(as_mode(target.partition(":")[2]))
     return target if isinstance(target, Below) else as_mode(target)
-
-
-class Stage(NamedTuple):
-    """The masks in force during one episode."""
-
-    behaviour: Masks
-    targets: tuple[Masks, ...]  # for the node being optimised at each level, from the root down
-    frozen: jax.Array  # [depth - 1] whether each subtask level has stopped learning
-
-
-class Schedule(NamedTuple):
-    """A framework's training side as arrays, so that one compilation serves every framework."""
-
-    behaviour: Masks
-    targets: tuple[Masks, ...]
-    # [depth - 1] the episode, or the frame, at which each subtask level freezes and turns to ME
-    stage_two: Any
-    stage_two_frame: Any
-
-    def at(self, episodes: Any, frames: Any = 0) -> Stage:
-        # One comparison, since two slow a tabular frame down measurably.
-        frozen = jnp.maximum(episodes - self.stage_two, frames - self.stage_two_frame) >= 0
-
-        def staged(masks: Masks) -> Masks:
-            return masks._replace(always=jnp.where(frozen, 1.0, masks.always))
-
-        return Stage(staged(self.behaviour), tuple(map(staged, self.targets)), frozen)
 
 
 class Framework(Settings):
@@ -84,7 +63,7 @@ class Framework(Settings):
     deployment: Mode = setting(SME, convert=as_mode)
     staged: bool = False
     stage_episodes: int | None = setting(None, low=0)
-    stage_frames: int | None = extra(low=0)
+    stage_frames: int | None = setting(None, low=0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -93,22 +72,29 @@ class Framework(Settings):
 
     @property
     def label(self) -> str:
+        """Its name, or else its modes."""
         modes = f"{self.behaviour.name}/{self.target.name}/{self.deployment.name}"
         length = {"": self.stage_episodes, " frames": self.stage_frames}
         stages = "/staged" + "".join(f":{size}{unit}" for unit, size in length.items() if size is not None)
         return self.name or modes + stages * self.staged
 
-    def schedule(self, depth: int) -> Schedule:
+    def phases(self, depth: int) -> tuple[Phase, ...]:
+        """Its stages, for a hierarchy of this `depth`. If it is not staged the first never ends."""
+        length = {"episodes": self.stage_episodes, "frames": self.stage_frames} if self.staged else {}
+        stages = (Phase(learn=tuple(range(levels)), markov=True) for levels in range(depth, 0, -1))
+        return tuple(stage.replace(**length) for stage in stages)
+
+    def schedule(self, depth: int, phases: Sequence[Phase] = ()) -> Schedule:
+        """Its training side as arrays, for a hierarchy of this `depth`, with any `phases` in place of its stages."""
         levels = np.arange(1, depth)
         below = isinstance(self.target, Below)
         target = (self.target.mode if isinstance(self.target, Below) else self.target).masks(depth)
         applies = [levels > node if below else levels > 0 for node in range(depth)]
-        lengths = (n if self.staged and n is not None else INT32_MAX for n in (self.stage_episodes, self.stage_frames))
-        return Schedule(
-            self.behaviour.masks(depth),
-            tuple(jax.tree.map(row.__mul__, target) for row in applies),
-            *(np.minimum((depth - levels) * length, INT32_MAX).astype(np.int32) for length in lengths),
-        )
+        targets = tuple(jax.tree.map(row.__mul__, target) for row in applies)
+        return Schedule.of(self.behaviour.masks(depth), targets, phases or _stages(self, depth))
+
+
+_stages = functools.lru_cache(maxsize=256)(Framework.phases)
 
 
 FRAMEWORKS = {
@@ -123,7 +109,7 @@ FRAMEWORKS = {
 
 
 def as_framework(framework: Any) -> Framework:
-    """A framework from itself, its name, or a table of its fields."""
+    """A `framework` from itself, its name, or a table of its fields."""
     if isinstance(framework, Framework):
         return framework
     if isinstance(framework, Mapping):

@@ -1,6 +1,7 @@
 """The mathematics of each learner, and the protocol that the runner asks of them."""
 
 from hrl_jax.learners.base import LEARNERS, Context, Decision, Learner, Spaces, Transition, only_frame
+from hrl_jax.learners.deep import DeepLearner, EncodingLearner
 from hrl_jax.learners.flat.dqn import DQN
 from hrl_jax.learners.flat.on_policy import A2C, PPO
 from hrl_jax.learners.flat.tabular import ActorCritic, QLearning, Random
@@ -23,7 +24,9 @@ __all__ = [
     "ActorCritic",
     "Context",
     "Decision",
+    "DeepLearner",
     "DeepOptionCritic",
+    "EncodingLearner",
     "FeUdal",
     "Learner",
     "OptionCritic",

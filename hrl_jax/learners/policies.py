@@ -5,12 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from hrl_jax.core.tables import best, scale_to_index, softmax
+from hrl_jax.core.tables import best, scale_to_index, softmax, total
 from hrl_jax.exact import Execution
 
 
 def epsilon_greedy(key: jax.Array, values: jax.Array, epsilon: Any) -> jax.Array:
-    """A uniform index with probability `epsilon`, and otherwise the first of the best."""
+    """With `key`, a uniform index with probability `epsilon`, and otherwise that of the first of the best `values`."""
     draw = jax.random.uniform(key, dtype=jnp.float32)
     return jnp.where(draw < epsilon, scale_to_index(draw / epsilon, len(values)), best(values)[0])
 
@@ -31,14 +31,20 @@ def deployed_softmax(preferences: jax.Array, temperature: Any, greedy: bool) -> 
     return jnp.moveaxis(boltzmann(jnp.moveaxis(preferences, -1, 0), temperature), 0, -1)
 
 
-def option_execution(values: jax.Array, policies: jax.Array, stops: jax.Array, ranks: jax.Array) -> Execution:
+def option_execution(
+    values: jax.Array, policies: jax.Array, termination_logits: jax.Array, ranks: jax.Array
+) -> Execution:
     """From tables of options' values, policies and termination logits, and of what their choice maximises."""
     chosen = first_best(ranks)
     return Execution(
         policies=(chosen[..., None], policies),
-        terminations=(jax.nn.sigmoid(stops)[..., None],),
+        terminations=(jax.nn.sigmoid(termination_logits)[..., None],),
         values=((chosen * values).sum(1)[:, None, None], values[..., None]),
     )
+
+
+def entropy(probabilities: jax.Array) -> jax.Array:
+    return -total(probabilities * jnp.log(probabilities + 1e-30))
 
 
 def policy_gradient(probabilities: jax.Array, action: jax.Array) -> jax.Array:

@@ -1,6 +1,7 @@
 """Block files: netCDF-4 with the metrics at the top, where xarray finds them, and trees of arrays in groups."""
 
 import contextlib
+import functools
 import io
 import json
 import os
@@ -14,6 +15,7 @@ import jax
 import numpy as np
 
 from hrl_jax.core.errors import InputError, StorageError
+from hrl_jax.core.stored import named_leaves
 
 Variables = Mapping[str, tuple[tuple[str, ...], np.ndarray]]
 
@@ -39,6 +41,8 @@ class Header(NamedTuple):
     episodes: int  # the length of the episode dimension
     variables: list[str]
     timing: Timing
+    logs: int = 0  # the length of the log dimension
+    kept: bool = False  # whether it has a checkpoint although it is complete
 
 
 def _layout(array: np.ndarray) -> dict[str, Any]:
@@ -53,14 +57,6 @@ def _is_key(leaf: Any) -> bool:
     return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _named(tree: Any) -> dict[str, Any]:
-    paths = jax.tree.leaves_with_path(tree)
-    return {
-        jax.tree_util.keystr(path, simple=True, separator=".").replace("/", "|") or "value": leaf
-        for path, leaf in paths
-    }
-
-
 def to_host(tree: Any, rows: int) -> dict[str, np.ndarray]:
     """Copies of the first rows of a tree's leaves, by name, in types that HDF5 has."""
 
@@ -68,7 +64,7 @@ def to_host(tree: Any, rows: int) -> dict[str, np.ndarray]:
         array = np.array(np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)[:rows])
         return array.view(f"u{array.itemsize}") if array.dtype.kind == "V" else array
 
-    return {name: plain(leaf) for name, leaf in _named(tree).items()}
+    return {name: plain(leaf) for name, leaf in named_leaves(tree).items()}
 
 
 def from_host(arrays: Mapping[str, np.ndarray], like: Any) -> Any:
@@ -83,7 +79,11 @@ def from_host(arrays: Mapping[str, np.ndarray], like: Any) -> Any:
             raise InputError(f"the stored agents do not fit: {name} needs shape {leaf.shape}, and they have {found}")
         return array.view(leaf.dtype) if leaf.dtype.kind == "V" else array.astype(leaf.dtype, copy=False)
 
-    return jax.tree.unflatten(jax.tree.structure(like), [restored(*item) for item in _named(like).items()])
+    return jax.tree.unflatten(jax.tree.structure(like), [restored(*item) for item in named_leaves(like).items()])
+
+
+def _same(one: np.ndarray, other: np.ndarray) -> bool:
+    return one.dtype == other.dtype and np.array_equal(one, other)
 
 
 def encode(header: Header, variables: Variables, groups: Mapping[str, Mapping[str, np.ndarray]]) -> memoryview:
@@ -98,10 +98,15 @@ def encode(header: Header, variables: Variables, groups: Mapping[str, Mapping[st
             file.create_variable(name, dimensions, kind, data=array, **_layout(array))
         file.attrs["header"] = json.dumps(header._asdict() | {"timing": header.timing._asdict()})
     with h5py.File(buffer, "r+") as file:
+        agents = groups["agents"]
         for name, arrays in groups.items():
             group = file.create_group(name)
             for leaf, array in arrays.items():
-                group.create_dataset(leaf, data=array, **_layout(array))
+                twin = "value" if leaf == "state" else leaf.removeprefix("state.")
+                if name == "checkpoint" and twin in agents and _same(array, agents[twin]):
+                    group[leaf] = file["agents"][twin]  # a link, so that weights are stored once
+                else:
+                    group.create_dataset(leaf, data=array, **_layout(array))
     return buffer.getbuffer()
 
 
@@ -133,9 +138,15 @@ def open_block(path: Path) -> Iterator[BlockFile]:
         ) from None
 
 
-def read_header(path: Path) -> Header | None:
-    """None for a block that has not been saved yet."""
-    if not path.exists():
-        return None
+@functools.lru_cache(maxsize=2**14)
+def _header(path: Path, *version: int) -> Header:
     with open_block(path) as block:
         return block.header
+
+
+def read_header(path: Path) -> Header | None:
+    """None for a block that has not been saved yet. It is read once for each version of the file."""
+    if not path.exists():
+        return None
+    status = path.stat()
+    return _header(path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)

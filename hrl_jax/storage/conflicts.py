@@ -71,7 +71,11 @@ def conflicts(stored: Manifest, asked: Manifest) -> Iterator[str]:
     elif set(stored.base) != set(asked.base):
         yield "its agents were only evaluated there, and trained elsewhere"
     else:
-        yield from differences(describe(stored.protocol), describe(asked.protocol))
+        longer = len(asked.protocol.earlier) > len(stored.protocol.earlier)
+        yield from differences(
+            describe(stored.protocol), describe(asked.protocol.before() if longer else asked.protocol)
+        )
+        yield from differences(*portable([stored.start, asked.start]))
         yield from (record["superseded"] for record in stored.jobs.values() if "superseded" in record)
         for role in stored.base:
             yield from _of_base(stored, asked, role)

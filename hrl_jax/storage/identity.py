@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import hrl_jax
 from hrl_jax.core.describe import describe, differences, digest, portable
 from hrl_jax.core.random import seed_key
+from hrl_jax.core.settings import Settings
 from hrl_jax.core.sources import CODE_OF, in_library, sources
 from hrl_jax.core.tracing import forget_old_values, program_digest
 from hrl_jax.envs.actions import random_action
@@ -26,7 +27,8 @@ from hrl_jax.envs.contract import OptionalParts
 from hrl_jax.envs.finite import has_model
 from hrl_jax.envs.goals import GoalEnv
 from hrl_jax.hierarchy import GUIDED, SME
-from hrl_jax.learners.base import Context, Spaces
+from hrl_jax.learners.base import Context, Learner, Spaces
+from hrl_jax.parts.schedules import Elapsed
 from hrl_jax.training import loop
 
 Trace = Callable[..., Any]
@@ -132,25 +134,36 @@ def env_code(spaces: Spaces, params: Any) -> Code:
         return _identified(parts, [env, _static(params), spaces.signature], trace_all, wrapped)
 
 
+def _holds_code(value: Any) -> bool:
+    """A function or a flax module may wrap a user's code where no walk of the source would find it."""
+    if isinstance(value, Settings):
+        return any(_holds_code(getattr(value, name)) for name in value.names())
+    return callable(value)
+
+
 def learner_code(spaces: Spaces, config: loop.Config) -> Code:
     """Of the learner in `config`, as it trains and acts in the environment of `spaces`."""
     depth, guided = config.learner.depth, config.learner.has_values
 
-    def act(config: loop.Config, run: loop.Run, key: jax.Array) -> Any:
-        learner, episode = config.learner, jax.tree.map(lambda leaf: leaf[0], run.episodes)
+    def act(learner: Learner, elapsed: Elapsed, state: Any, episodes: Any, key: jax.Array) -> Any:
+        episode = jax.tree.map(lambda leaf: leaf[0], episodes)
         context = Context(spaces, False, jax.tree.map(jnp.asarray, (GUIDED if guided else SME).masks(depth)))
-        decision = learner.act(learner.deployed(run.state), episode.memory, episode.observation, key, context)
+        decision = learner.at(elapsed).act(state, episode.memory, episode.observation, key, context)
         return decision.action, decision.memory
 
-    def execution(config: loop.Config, run: loop.Run) -> Any:
-        return config.learner.execution(config.learner.deployed(run.state), spaces)
+    def execution(learner: Learner, elapsed: Elapsed, state: Any) -> Any:
+        return learner.at(elapsed).execution(state, spaces)
 
     def trace_all(trace: Trace) -> None:
         run = trace("init", functools.partial(loop.begin, spaces), config)
-        trace("act", act, config, run, jax.eval_shape(seed_key, 0))
-        trace("update", functools.partial(loop.iterate, spaces), config, run, run.spent, run.spent)
+        agent = config.learner, Elapsed(run.updates, run.updates, run.updates), config.learner.deployed(run.state)
+        trace("act", act, *agent, run.episodes, jax.eval_shape(seed_key, 0))
+        trace(
+            "update", functools.partial(loop.iterate, spaces), config, run, loop.Limits(run.spent, run.spent, run.spent)
+        )
         if has_model(spaces.env):
-            trace("execution", execution, config, run)
+            trace("execution", execution, *agent)
 
     with spaces.tracing():
-        return _identified([config.learner], [_static(config), spaces.code if spaces.own else ""], trace_all)
+        parts, form = [config.learner, *config.schedule.rewards], [_static(config), spaces.code if spaces.own else ""]
+        return _identified(parts, form, trace_all, any(map(_holds_code, parts)))

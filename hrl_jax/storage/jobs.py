@@ -9,14 +9,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from hrl_jax.core.describe import class_name, describe, differences, portable
+from hrl_jax.core.describe import describe, differences, portable
 from hrl_jax.core.errors import InputError
+from hrl_jax.core.rebuild import matched, rebuilt
 from hrl_jax.envs.checker import check_spec
 from hrl_jax.envs.contract import MAX_STEPS
 from hrl_jax.envs.registry import as_spec, restore_spec
 from hrl_jax.envs.spec import EnvSpec
-from hrl_jax.hierarchy import Framework
-from hrl_jax.learners import LEARNERS, Learner, Spaces
+from hrl_jax.hierarchy import Framework, Phase
+from hrl_jax.learners import Learner, Spaces
 from hrl_jax.storage.identity import Code, changes, env_code, learner_code
 from hrl_jax.training.loop import Config
 
@@ -46,11 +47,13 @@ class Job:
     env_spec: EnvSpec
     framework: Framework = Framework()  # noqa: RUF009  # it is frozen
     identified: Identified = dataclasses.field(default_factory=Identified)
+    phases: tuple[Phase, ...] = ()  # with their lengths as counts
+    init: dict[str, Any] | None = None  # the stored `job` that it starts from, how long that trained, and the `reuse`
 
     @functools.cached_property
     def config(self) -> Config:
         """For seed 0."""
-        schedule = self.framework.schedule(self.learner.depth)
+        schedule = self.framework.schedule(self.learner.depth, self.phases)
         return jax.tree.map_with_path(_as_array, Config(0, self.learner, self.env_spec.params, schedule))
 
     def _once(self, spaces: Spaces, tree: Any, identify: Callable[[Spaces, Any], Code]) -> Code:
@@ -100,32 +103,35 @@ class Job:
             "learner": describe(self.learner),
             "env": self.env_spec.described(),
             "framework": {name: framework[name] for name in trained if name in framework},
-        }
+        } | {name: describe(value) for name, value in (("phases", self.phases), ("init", self.init)) if value}
+
+    def resembling(self, description: dict[str, Any]) -> "Job":
+        """The described job, which shares this one's compilation. It is only good for its `config`."""
+        env_spec = restore_spec(description["env"])
+        env_spec = _verified("env", description["env"], env_spec, None if env_spec else self.env_spec)
+        learner = restore_learner(description["learner"], self.learner)
+        return Job(learner, env_spec, Framework(**description["framework"]), phases=self.phases)
 
 
-def _verified(role: str, description: dict[str, Any], rebuilt: Any, given: Any) -> Any:
-    """What was given, with the stored values of any settings that a grid changed, or else what was rebuilt."""
+def _verified(role: str, description: dict[str, Any], restored: Any, given: Any) -> Any:
+    """What was given, with the stored values of any settings that a grid changed, or else what was restored."""
     if given is not None:
-        current = dict.fromkeys(given.names()) | describe(given)["settings"]
-        changed = {name: value for name, value in description["settings"].items() if current.get(name, value) != value}
-        rebuilt = given.replace(**{name: value for name, value in changed.items() if isinstance(value, int | float)})
-    if rebuilt is None:
+        restored = matched(given, description)
+    if restored is None:
         raise InputError(
             f"a run folder holds no code, so this {description['class']} cannot be rebuilt; pass it as {role}="
         )
-    current = {key: value for key, value in describe(rebuilt).items() if key in description}
+    current = {key: value for key, value in describe(restored).items() if key in description}
     for difference in differences(portable(description), portable(current), role):
         raise InputError(f"this is not the {role} that was trained with: {difference}; pass that one as {role}=")
-    return rebuilt
+    return restored
 
 
 def restore_learner(description: dict[str, Any], given: Learner | None = None) -> Learner:
-    rebuilt = None
-    for cls in LEARNERS.values():
-        if class_name(cls) == description["class"]:
-            with contextlib.suppress(InputError):
-                rebuilt = cls(**description["settings"])
-    return _verified("learner", description, rebuilt, given)
+    restored = None
+    with contextlib.suppress(InputError):
+        restored = None if given else rebuilt(description)
+    return _verified("learner", description, restored, given)
 
 
 def restore_job(
@@ -140,8 +146,9 @@ def restore_job(
     job = Job(restore_learner(description["learner"], learner), env_spec, Framework(**description["framework"]))
     for role, old in code.items():
         new = job.code[role]
-        # An agent that is already trained does not update.
-        if old and old.programs and old.programs | {"update": ""} != new.programs | {"update": ""}:
+        # An agent that is already trained neither starts nor updates, and its phases are over.
+        unused = {"init": "", "update": ""}
+        if old and old.programs and new.programs and old.programs | unused != new.programs | unused:
             for change in changes(old, new):
                 raise InputError(f"this is not the {role} that was trained with: {change}; pass that one as {role}=")
     return job

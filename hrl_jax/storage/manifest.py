@@ -6,59 +6,18 @@ import json
 import platform
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hrl_jax.core.describe import describe, digest
 from hrl_jax.core.errors import InputError, StorageError
-from hrl_jax.core.settings import Settings, setting
-from hrl_jax.hierarchy import as_mode
 from hrl_jax.storage.folder import Folder
 from hrl_jax.storage.identity import Code
 from hrl_jax.storage.migrations import FORMAT_VERSION, migrate_manifest
-from hrl_jax.training.loop import MAX_FRAMES, UNLIMITED, Count
+from hrl_jax.storage.protocol import ExperimentProtocol
 
 _PACKAGES = ("hrl-jax", "jax", "jaxlib", "gymnax", "flax", "numpy")
-
-
-def as_mode_names(modes: Any) -> tuple[str, ...]:
-    listed = modes if isinstance(modes, list | tuple) else [modes]
-    return tuple(dict.fromkeys(as_mode(mode).name for mode in listed))
-
-
-class ExperimentProtocol(Settings):
-    """How long every run trains, and how it is measured."""
-
-    episodes: int | None = setting(None, low=1, high=MAX_FRAMES)
-    frames: int | None = setting(None, low=1, high=MAX_FRAMES)
-    evals: int = setting(10, low=0, high=10_000)
-    eval_episodes: int = setting(100, low=1, high=1_000_000)
-    evaluation: Literal["auto", "exact", "sampled"] = "auto"
-    modes: tuple[str, ...] = setting((), convert=as_mode_names)
-    records: bool = True
-    snapshots: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if (self.episodes is None) == (self.frames is None):
-            raise InputError("give one budget per seed: either episodes, such as 1000, or frames, such as 50000")
-
-    @property
-    def unit(self) -> str:
-        return "episodes" if self.frames is None else "frames"
-
-    @property
-    def size(self) -> int:
-        return getattr(self, self.unit)
-
-    @property
-    def segments(self) -> int:
-        return max(self.evals, 1)
-
-    def after(self, segments: int) -> Count:
-        """The counts at which so many segments are done."""
-        return UNLIMITED._replace(**{self.unit: -(-self.size * segments // self.segments)})
 
 
 class GridPoint(NamedTuple):
@@ -113,6 +72,8 @@ class Manifest:
     blocks: dict[str, list[Span]] = dataclasses.field(default_factory=dict)
     setups: list[dict[str, str]] = dataclasses.field(default_factory=list)  # that have written to the folder
     code: dict[str, Code] = dataclasses.field(default_factory=dict)  # by the names that jobs give it
+    listed: list[str] = dataclasses.field(default_factory=list)  # the grid's keys that vary together, point by point
+    start: dict[str, Any] = dataclasses.field(default_factory=dict)  # the sweep's phases and init, if it has any
 
     @classmethod
     def read(cls, folder: Folder) -> "Manifest":
@@ -157,7 +118,8 @@ class Manifest:
         return names
 
     def absorb(self, other: "Manifest") -> None:
-        """Adds the seeds and settings of a manifest that does not conflict."""
+        """Adds the seeds, settings and budget of a manifest that does not conflict."""
+        self.protocol, self.listed = other.protocol, list(dict.fromkeys(self.listed + other.listed))
         for role, by_label in other.base.items():
             self.base[role] |= by_label
         self.grid = {key: list(dict.fromkeys(labels + other.grid[key])) for key, labels in self.grid.items()}

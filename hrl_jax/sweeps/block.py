@@ -1,22 +1,28 @@
 """One block of runs on its way from the first frame to its file."""
 
+import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
 from hrl_jax.core.errors import InputError
+from hrl_jax.core.stored import named_leaves
+from hrl_jax.parts.schedules import Elapsed
 from hrl_jax.storage.blocks import BlockFile, Header, Timing, encode, from_host, to_host
 from hrl_jax.storage.jobs import Job, stack_configs
-from hrl_jax.storage.manifest import ExperimentProtocol, Span, from_ranges
+from hrl_jax.storage.manifest import Span, from_ranges
 from hrl_jax.storage.migrations import migrated_checkpoint
+from hrl_jax.storage.protocol import ExperimentProtocol
+from hrl_jax.sweeps.history import History
+from hrl_jax.sweeps.sizing import program_for
 from hrl_jax.training import program as programs
 from hrl_jax.training.evaluation import FAULT, Deployed, Scores
 from hrl_jax.training.faults import refuse_faults
-from hrl_jax.training.loop import MAX_FRAMES, Config, Count, Run
-from hrl_jax.training.program import Program, nbytes
+from hrl_jax.training.loop import MAX_FRAMES, Config, Count, Limits, Run
+from hrl_jax.training.program import CompileKey, nbytes
 
 _CALL_SECONDS = 0.5  # how long the device works before progress is shown and a stop is heard
 # A run is copied into a lane and out again in every call. With too few frames in between, that is all a call does.
@@ -28,33 +34,51 @@ def padded(tree: Any, rows: int) -> Any:
     return jax.tree.map(lambda leaf: leaf[np.arange(rows) * (np.arange(rows) < len(leaf))], tree)
 
 
-class Block:
-    """Holds the runs on the device, and on the host what they have recorded."""
+def _lasting(runs: Run) -> Run:
+    """What a checkpoint holds. The rest starts from zero."""
+    log = runs.log and runs.log._replace(means=None, counts=None)
+    return runs._replace(records=None, recorded=None, fault=None, held=None, log=log)
 
-    def __init__(self, program: Program, protocol: ExperimentProtocol, spans: list[Span]) -> None:
-        self.program, self.protocol, self.spans = program, protocol, spans
-        self.seeds = from_ranges(spans)
-        self.jobs = np.repeat(
-            np.array([span.job for span in spans], object), [span.stop - span.start for span in spans]
-        )
+
+class Block:
+    """Holds the runs on the device, and their `History` on the host.
+
+    A budget usually ends within a batch, which a longer run would have played whole. So runs that may train on are held
+    before that batch and copied. They play it to be evaluated, and then go back to the copy.
+    """
+
+    def __init__(
+        self, compile_key: CompileKey, room: int, protocol: ExperimentProtocol, spans: list[Span], keep: bool = False
+    ) -> None:
+        """`room` is the runs that its program is for, and `keep` is whether its last file has a checkpoint."""
+        self.compile_key, self.program, self.protocol = compile_key, program_for(compile_key, room), protocol
+        self.spans, self.seeds, self.keep = spans, from_ranges(spans), keep
+        self.jobs = np.repeat(np.array([span.job for span in spans], object), [s.stop - s.start for s in spans])
         self.size = len(self.seeds)
-        self.metrics = sorted(program.kind.run.episodes.totals)
-        self.columns = [f"train_{name}" for name in self.metrics] + ["slot"] * (
-            program.kind.config.learner.num_envs > 1
-        )
+        self.history = History(compile_key, protocol, self.size)
         self.segments = 0
         self.seconds: dict[str, float] = {}
-        self.records = np.full((self.size, 0, len(self.columns)), np.nan, np.float32)
-        self.scores: dict[str, np.ndarray] = {}
-        self.counts_at_eval = np.zeros((2, self.size, protocol.evals), np.int32)
-        self.snapshots: list[dict[str, np.ndarray]] = []
         self.configs: Config
         self.runs: Run
+        self._uncut: dict[str, np.ndarray] | None = None  # the copy, while the runs on the device are past it
+        self._go_back = False
 
-    def begin(self, jobs: Mapping[str, Job]) -> None:
+    def _configure(self, jobs: Mapping[str, Job]) -> None:
         names, index = np.unique(self.jobs, return_inverse=True)
         self.configs = self._placed(stack_configs([jobs[name] for name in names], index, self.seeds))
-        self.runs = self.program(programs.begin, self.configs)
+
+    def _zeros(self, like: Any) -> Any:
+        return jax.tree.map(lambda leaf: np.zeros((self.program.rows, *leaf.shape), leaf.dtype), like)
+
+    def begin(self, jobs: Mapping[str, Job]) -> None:
+        self._configure(jobs)
+        self.runs = self.program(programs.begin, self.configs)._replace(log=self._zeros(self.compile_key.run.log))
+
+    def start_from(self, function: Callable[..., Any], agents: Any) -> None:
+        """Gives the new runs what one of the program's functions takes from stored agents."""
+        self.runs = self.runs._replace(
+            state=self.program(function, self.runs.state, self.configs, self._placed(agents))
+        )
 
     def adopt(self, **fields: Any) -> None:
         """Replaces fields of the runs with stored ones."""
@@ -68,7 +92,7 @@ class Block:
 
     @property
     def agents(self) -> Any:
-        return self.program.kind.config.learner.deployed(self.runs.state)
+        return self.compile_key.config.learner.deployed(self.runs.state)
 
     def counts(self) -> Count:
         return Count(*(np.array(count, np.int64) for count in self.runs.spent))
@@ -86,110 +110,109 @@ class Block:
         shares = np.where(self.live(), getattr(counts, self.protocol.unit) / self.protocol.size, 1)
         return float(shares[: self.size].sum()), int(counts.frames[: self.size].sum())
 
+    def _working(self, goal: Count) -> np.ndarray:
+        """The runs that have yet to reach the goal. Once only held ones have, they are copied and let go."""
+        working = self.live() & self.counts().below(goal)
+        if self.runs.held is None or not (held := np.array(self.runs.held)).any():
+            return working
+        if (working & ~held).any():
+            return working & ~held
+        self._uncut = to_host(_lasting(self.runs), self.size)
+        self.runs = self.runs._replace(held=np.zeros_like(held))
+        return working
+
     def train(self) -> bool:
         """Trains for a moment. False if every run has reached the end of this segment."""
-        counts, goal, program = self.counts(), self.protocol.after(self.segments + 1), self.program
-        live = self.live()
-        if (live & (counts.frames >= MAX_FRAMES) & (counts.episodes < (self.protocol.episodes or 0))).any():
+        if self._go_back and self._uncut:
+            self._load(self._uncut)
+        protocol, program, segment = self.protocol, self.program, self.protocol.timetable[self.segments]
+        counts, goal = self.counts(), protocol.count(segment.end)
+        if (self.live() & (counts.frames >= MAX_FRAMES) & (counts.episodes < (protocol.episodes or 0))).any():
             raise InputError(
                 f"a seed reached the limit of {MAX_FRAMES:,} frames before its last episode; ask for fewer"
             )
-        working = live & counts.below(goal)
-        if not working.any():
+        if not (working := self._working(goal)).any():
             return False
-        allowance = max(program.allowance, nbytes(program.kind.run) // _COPIED_BYTES_PER_FRAME * program.queued)
+        allowance = max(program.allowance, nbytes(self.compile_key.run) // _COPIED_BYTES_PER_FRAME * program.queued)
         frames = np.where(working, np.minimum(counts.frames + allowance, goal.frames), 0)
         # Slow learners go first, so that the last runs in the lanes are short ones.
-        order = np.where(working, -counts.frames, 1).reshape(len(program.kind.devices), -1)
+        order = np.where(working, -counts.frames, 1).reshape(len(self.compile_key.backend.devices), -1)
         queue = order.argsort(axis=1, kind="stable").astype(np.int32).ravel()
-        pause = Count(self._all(frames), self._all(goal.episodes))
-        budget = Count(*map(self._all, self.protocol.after(self.protocol.segments)))
+        budgets = protocol.count(segment.budget), protocol.count(protocol.first_size)
+        limits = Limits(Count(frames, goal.episodes), *budgets, math.ceil(segment.budget / max(protocol.logs, 1)))
+        hold = self._uncut is None and (self.keep or segment.budget < protocol.size)
+        limits = jax.tree.map(self._all, limits)._replace(hold=np.full(program.rows, hold))
+        logged = self.runs.log and np.array(self.runs.log.closed)[: self.size]
         started = time.perf_counter()
-        self.runs = program(programs.advance, self.runs, self.configs, pause, budget, queue)
+        self.runs = program(programs.advance, self.runs, self.configs, limits, queue)
         seconds, used = time.perf_counter() - started, (self.counts().frames - counts.frames).max()
         program.allowance = int(
             np.clip(used * _CALL_SECONDS / seconds, max(allowance // 4, 1), min(16 * allowance, 2**24))
         )
         if self.runs.fault is not None:
-            refuse_faults(program.kind.spaces, self.runs.fault, self.seeds)
-        self._collect(counts.episodes[: self.size])
+            refuse_faults(self.compile_key.spaces, self.runs.fault, self.seeds)
+        if protocol.records:
+            fresh, new = np.asarray(self.runs.records), np.array(self.runs.recorded)[: self.size]
+            self.history.add_episodes(fresh, counts.episodes[: self.size], new, self.progress()[0] / self.size)
+        if self.runs.log:
+            self.history.add_logs(self.runs.log, logged)
+        self.runs = self.runs._replace(recorded=self._all(0))
         return True
 
-    def _collect(self, before: np.ndarray) -> None:
-        """Moves the newly finished episodes to the host."""
-        if self.protocol.records:
-            new = np.array(self.runs.recorded)[: self.size]
-            if (needed := int((before + new).max())) > self.records.shape[1]:
-                spent = max(self.progress()[0] / self.size, 1e-9)
-                room = self.protocol.episodes or max(needed, int(min(4 * needed, 1.25 * needed / spent)))
-                more = np.full((self.size, room - self.records.shape[1], len(self.columns)), np.nan, np.float32)
-                self.records = np.concatenate([self.records, more], 1)
-            fresh = np.asarray(self.runs.records)
-            for row, (first, count) in enumerate(zip(before.tolist(), new.tolist(), strict=True)):
-                self.records[row, first : first + count] = fresh[row, :count]
-        self.runs = self.runs._replace(recorded=self._all(0))
-
-    def evaluate(self, number: int | None = None) -> Scores:
-        """Every run's scores. `number` picks the random numbers, and is the segment's own by default."""
-        if not self.protocol.evals:
+    def evaluate(self, number: int | None = None, first_size: int | None = None) -> Scores:
+        """Every run's scores. `number` picks the random numbers. Both arguments are this block's own by default."""
+        protocol, counts = self.protocol, self.counts()
+        if not protocol.evals:
             return {}
-        numbers = self._all(self.segments if number is None else number)
-        agents = Deployed(self.configs, self.agents, self._all(self.counts().episodes), numbers, self.live())
-        scores = self.program(programs.evaluate, agents)
+        number = protocol.timetable[self.segments].number if number is None else number
+        elapsed = Elapsed(counts.frames, getattr(counts, protocol.unit), first_size or protocol.first_size)
+        episodes, elapsed, numbers = jax.tree.map(self._all, (counts.episodes, elapsed, number))
+        agents = Deployed(self.configs, self.agents, episodes, elapsed, numbers, self.live())
+        scores = self.program(programs.Evaluate(self.compile_key.evaluation), agents)
         if FAULT in scores:
-            refuse_faults(self.program.kind.spaces, scores.pop(FAULT), self.seeds)
+            refuse_faults(self.compile_key.spaces, scores.pop(FAULT), self.seeds)
         return scores
 
     def end_segment(self, evaluated: Scores) -> None:
         if evaluated:
-            live, counts = self.live(), self.counts()
-            for name, score in evaluated.items():
-                shape = (self.size, self.protocol.evals, score.shape[1])
-                scores = self.scores.setdefault(name, np.full(shape, np.nan, np.float32))
-                scores[:, self.segments] = np.where(live[:, None], np.asarray(score), np.nan)[: self.size]
-            self.counts_at_eval[..., self.segments] = np.stack(counts)[:, : self.size]
+            self.history.add_scores(self.segments, evaluated, self.live(), self.counts())
             if self.protocol.snapshots:
-                self.snapshots.append(to_host(self.agents, self.size))
-        self.segments += 1
+                self.history.snapshots.append(to_host(self.agents, self.size))
+        self.segments, self._go_back = self.segments + 1, self._uncut is not None
 
     def encode(self) -> memoryview:
         frames, episodes = (count[: self.size] for count in self.counts())
         width = int(episodes.max()) * self.protocol.records
         by_run = {"job": self.jobs, "seed": self.seeds, "frames": frames, "episodes": episodes}
         by_run["diverged"] = np.array(self.runs.diverged)[: self.size]
-        variables: dict[str, Any] = {name: (("run",), values) for name, values in by_run.items()}
-        if width:
-            for column, name in enumerate(self.columns):
-                variables[name] = (("run", "episode"), self.records[:, :width, column])
-        if self.scores:
-            variables |= {f"eval_{name}": (("run", "eval", "mode"), values) for name, values in self.scores.items()}
-            variables |= {
-                f"{n}_at_eval": (("run", "eval"), v) for n, v in zip(Count._fields, self.counts_at_eval, strict=True)
-            }
-            variables["mode"] = (("mode",), np.array(self.program.kind.evaluation.modes, object))
+        variables = {name: (("run",), values) for name, values in by_run.items()} | self.history.variables(width)
         groups = {"agents": to_host(self.agents, self.size)}
-        groups |= {f"snapshots/{number}": snapshot for number, snapshot in enumerate(self.snapshots)}
-        if not self.complete:
-            groups["checkpoint"] = to_host((self.configs, self.runs._replace(records=None, fault=None)), self.size)
-        timing = Timing(int(frames.sum()), **self.seconds)
-        return encode(Header(self.complete, self.segments, width, list(variables), timing), variables, groups)
+        groups |= {f"snapshots/{number}": snapshot for number, snapshot in enumerate(self.history.snapshots)}
+        if self.keep or not self.complete:
+            groups["checkpoint"] = self._uncut or to_host(_lasting(self.runs), self.size)
+        timing, logs = Timing(int(frames.sum()), **self.seconds), self.history.logs.shape[1]
+        header = Header(self.complete, self.segments, width, list(variables), timing, logs, self.keep and self.complete)
+        return encode(header, variables, groups)
 
-    def restore(self, file: BlockFile) -> None:
-        kind, header = self.program.kind, file.header
-        self.segments, self.seconds = (header.segments, dict(zip(Timing._fields[1:], header.timing[1:], strict=True)))
-        like = (kind.config, kind.run._replace(records=None, fault=None))
-        configs, runs = from_host(migrated_checkpoint(file.group("checkpoint")), like)
-        records = np.zeros((1, *kind.run.records.shape), np.float32)
-        runs = runs._replace(records=records, fault=np.zeros(1, np.int32) if kind.spaces.watched else None)
-        self.configs, self.runs = self._placed((configs, runs))
-        if header.episodes:
-            self.records = np.full((self.size, header.episodes, len(self.columns)), np.nan, np.float32)
-            for column, name in enumerate(self.columns):
-                if name in header.variables:  # format 1 has no slot
-                    self.records[..., column] = file.variable(name)
-        self.scores = {
-            name.removeprefix("eval_"): file.variable(name) for name in header.variables if name.startswith("eval_")
+    def _load(self, checkpoint: dict[str, np.ndarray]) -> None:
+        like = self.compile_key.run
+        lasting = named_leaves(_lasting(like))
+        # A log is missing from a checkpoint that was written without one.
+        fresh = {
+            name: np.zeros((self.size, *leaf.shape), leaf.dtype)
+            for name, leaf in named_leaves(like).items()
+            if name not in lasting or name.startswith("log.")
         }
-        if self.scores:
-            self.counts_at_eval = np.stack([file.variable(f"{name}_at_eval") for name in Count._fields])
-            self.snapshots = [file.group(f"snapshots/{n}") for n in range(self.segments * self.protocol.snapshots)]
+        stored = {"log.opened": checkpoint["updates"]} | {
+            name: checkpoint[name] for name in checkpoint.keys() & lasting
+        }
+        self.runs, self._uncut, self._go_back = self._placed(from_host(fresh | stored, like)), None, False
+        if self.runs.log:
+            self.history.forget_logs(np.array(self.runs.log.closed))
+
+    def restore(self, file: BlockFile, jobs: Mapping[str, Job]) -> None:
+        header = file.header
+        self.segments, self.seconds = header.segments, dict(zip(Timing._fields[1:], header.timing[1:], strict=True))
+        self._configure(jobs)
+        self.history.restore(file)
+        self._load(migrated_checkpoint(file.group("checkpoint"), self.compile_key.config.learner.num_envs))

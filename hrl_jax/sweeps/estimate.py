@@ -38,12 +38,12 @@ class Estimate(NamedTuple):
         return "\n".join(f"{name:<15}{value}" for name, value in rows.items())
 
 
-def _trial(runner: Runner, kind: CompileKey) -> tuple[float, float]:
+def _trial(runner: Runner, compile_key: CompileKey) -> tuple[float, float]:
     """The seconds of one worker, and the episodes, that a run takes if it goes on as it starts."""
-    size, jobs, protocol = runner.sizes[kind], runner.request.kinds[kind], runner.protocol
-    runs = min(size, _TRIAL_LANEFULS * kind.granule) if kind.on_cpu else size
+    size, jobs, protocol = runner.sizes[compile_key], runner.request.compile_keys[compile_key], runner.protocol
+    runs = min(size, _TRIAL_LANEFULS * compile_key.granule) if compile_key.backend.on_cpu else size
     spread = jobs[:: math.ceil(len(jobs) / runs)]
-    block = Block(sizing.program_for(kind, size), protocol, [Span(job, 0, runs // len(spread)) for job in spread])
+    block = Block(compile_key, size, protocol, [Span(job, 0, runs // len(spread)) for job in spread])
     block.begin(runner.request.jobs)
     training = evaluating = 0.0
     while not block.complete and training + evaluating < _TRIAL_SECONDS:
@@ -66,16 +66,19 @@ def estimate(runner: Runner) -> Estimate:
     manifest, protocol, machine = (joined(runner.folder, runner.request.manifest), runner.protocol, runner.machine)
     runner.prepare(manifest)
     left = runner.work_left(manifest)
-    trials = {kind: _trial(runner, kind) for kind in left}
-    blocks = sum(math.ceil(runs / runner.sizes[kind]) for kind, runs in left.items())
+    trials = {compile_key: _trial(runner, compile_key) for compile_key in left}
+    blocks = sum(math.ceil(runs / runner.sizes[compile_key]) for compile_key, runs in left.items())
     workers = max(min(machine.workers, blocks), 1)
     return Estimate(
         runs=sum(left.values()),
         blocks=blocks,
         block_size=max(runner.sizes.values(), default=0),
         compilations=len(left),
-        memory=workers * max((sizing.device_bytes(kind, protocol, runner.sizes[kind]) for kind in left), default=0),
-        disk=sum(runs * sizing.stored_bytes(kind, protocol, trials[kind][1]) for kind, runs in left.items()),
-        seconds=runner.setup_s + sum(runs * trials[kind][0] for kind, runs in left.items()) / workers,
+        memory=workers
+        * max(
+            (sizing.device_bytes(compile_key, protocol, runner.sizes[compile_key]) for compile_key in left), default=0
+        ),
+        disk=sum(runs * runner.bytes_of_run(compile_key, trials[compile_key][1]) for compile_key, runs in left.items()),
+        seconds=runner.setup_s + sum(runs * trials[compile_key][0] for compile_key, runs in left.items()) / workers,
         device=runner.request.manifest.setups[0]["device"],
     )

@@ -1,26 +1,31 @@
 """From what a user asks for to the points of a grid."""
 
+import collections
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hrl_jax.core.describe import describe, digest
-from hrl_jax.core.errors import InputError, match_name
+from hrl_jax.core.errors import InputError, match_name, plain_name
 from hrl_jax.core.files import match_keys
-from hrl_jax.core.settings import INT32_MAX, as_number
+from hrl_jax.core.rebuild import NotStored
+from hrl_jax.core.settings import INT32_MAX, Settings, as_number, no_such_part
 from hrl_jax.core.sources import sources
+from hrl_jax.core.stored import field_name
 from hrl_jax.envs.registry import as_spec
 from hrl_jax.envs.spec import EnvSpec
-from hrl_jax.hierarchy import Framework, as_framework
+from hrl_jax.hierarchy import Framework, Phase, as_framework
 from hrl_jax.learners import LEARNERS, PRESETS, Learner, Spaces
 from hrl_jax.storage.jobs import Identified, Job
-from hrl_jax.storage.manifest import ExperimentProtocol
-from hrl_jax.sweeps.stages import with_stage_length
+from hrl_jax.storage.protocol import ExperimentProtocol
+from hrl_jax.sweeps.labels import label_of
+from hrl_jax.sweeps.stages import check_phases, with_lengths, with_stage_length
+from hrl_jax.sweeps.warm_start import WarmStart
 
 MAX_SETTINGS = 100_000
 MAX_RUNS = 100_000_000
@@ -46,7 +51,9 @@ def as_learner(learner: Any) -> Learner:
     if isinstance(learner, type):
         raise InputError(f"learner must be an instance: write {learner.__name__}()")
     if not isinstance(learner, Learner):
-        raise InputError(f"learner must be a Learner or a name such as 'option-critic', not {learner!r}")
+        raise InputError(f"learner must be a Learner or a name such as 'option-critic', not {learner!r:.100}")
+    for name in (name for name in learner.names() if isinstance(getattr(learner, name), NotStored)):
+        raise InputError(f"this learner came from a run folder, which holds no code; give it its {name} again")
     return learner
 
 
@@ -102,29 +109,41 @@ def _labelled(role: str, choices: Any) -> dict[str, Any]:
     return labelled
 
 
-def _label(value: Any) -> Any:
-    plain = describe(getattr(value, "label", value))
-    if isinstance(plain, bool | int | float | str):
-        return plain
-    return "none" if plain is None else str(tuple(plain) if isinstance(plain, list) else plain)
+_KEPT = object()  # the value of a key that a listed point leaves out
 
 
-def _get(part: Any, name: str) -> Any:
-    return part.get(name) if isinstance(part, EnvSpec) else getattr(part, name)
+def _paths(part: Any) -> list[str]:
+    return list(part.paths()) if isinstance(part, Learner) else part.names()
 
 
-def _takes(role: str, part: Any, name: str) -> bool:
-    if role == "framework" and name in ("stage_episodes", "stage_frames"):
+def _get(part: Any, path: str) -> Any:
+    return part.get(path) if isinstance(part, EnvSpec) else functools.reduce(getattr, path.split("."), part)
+
+
+def _takes(role: str, part: Any, path: str) -> bool:
+    if role == "framework" and path in ("stage_episodes", "stage_frames"):
         return part.staged
-    return name in part.names()
+    return path in _paths(part)
+
+
+def _columns(points: Any) -> dict[str, list[Any]]:
+    """A list of points as each key's values, under the first spelling of the key."""
+    if not points or not all(isinstance(point, Mapping) and point for point in points):
+        raise InputError("a grid that is a list needs a dictionary of settings for each point")
+    if len(points) > MAX_SETTINGS:
+        raise InputError(f"the grid has {len(points):,} settings; the limit is {MAX_SETTINGS:,}")
+    keys = list({plain_name(str(key)): str(key) for point in reversed(points) for key in point}.values())
+    points = [match_keys(point, keys, "grid key") for point in points]
+    return {key: [point.get(key, _KEPT) for point in points] for key in dict.fromkeys(itertools.chain(*points))}
 
 
 class Grid:
-    """The product of some learners, environments and frameworks, and of values for their settings."""
+    """The product of some learners, environments and frameworks, and of values or listed points for their settings."""
 
     def __init__(self, learner: Any, env: Any, framework: Any, grid: Any, fixed: Any = None) -> None:
-        if not isinstance(grid := {} if grid is None else grid, Mapping):
-            raise InputError(f"grid must map each setting's name to a list of values, not {grid!r}")
+        is_list = isinstance(grid, list | tuple)
+        if not isinstance(grid := _columns(grid) if is_list else {} if grid is None else grid, Mapping):
+            raise InputError(f"grid must map each setting's name to a list of values, or list points, not {grid!r}")
         given = {"learner": learner, "env": env, "framework": framework}
         several = [role for role in ("learner", "env") if isinstance(given[role], list | Mapping)]
         several += ["framework"] * isinstance(framework, list)
@@ -135,29 +154,65 @@ class Grid:
                 raise InputError(f"{role} is given both on its own and in the grid; keep one")
             axes[role if role in _ROLES else key] = values
         given["framework"] = framework or "baseline"
-        self.parts = {
-            role: _labelled(role, axes[role]) if role in axes else {"": convert(given[role])}
-            for role, (convert, _) in _ROLES.items()
-        }
-        self.fields = {
-            _PREFIXES[role] + name: (role, name)
-            for role, parts in self.parts.items()
-            for part in parts.values()
-            for name in part.names()
-        }
-        axes = match_keys(axes, [*self.fields, *_ROLES], "grid key")
-        fixed = match_keys(fixed or {}, self.fields, "setting")
-        for key, value in fixed.items():
-            if key in axes:
-                raise InputError(f"{key} is both set and in the grid; keep one")
-            role = self.fields[key][0]
-            self.parts[role] |= {label: self._set(key, part, value) for label, part in self._takers(key).items()}
+        self.values: dict[str, dict[Any, Any]] = {}  # each axis's values by label
+        self.columns: dict[str, list[Any]] = {}  # each listed key's label in every point
+        self.parts: dict[str, dict[str, Any]] = {}
+        for role, (convert, label) in _ROLES.items():
+            if is_list and role in axes and role not in several:
+                if any(choice is _KEPT for choice in axes[role]):
+                    raise InputError(f"some points of the grid name a {role} and some do not; name one in each")
+                converted = [convert(choice) for choice in axes[role]]
+                self.parts[role] = self._listed(role, list(map(label, axes[role], converted)), converted, converted)
+            else:
+                self.parts[role] = _labelled(role, axes[role]) if role in axes else {"": convert(given[role])}
+        self.fields: dict[str, tuple[str, str]] = {}  # by key: its role, and its path there
+        self._owners: dict[str, Any] = {}  # for a dotted key, a part that has it, which a grid may have put in place
+        for role, parts in self.parts.items():
+            for part in parts.values():
+                self.fields |= {_PREFIXES[role] + name: (role, name) for name in part.names()}
+                self._note_parts("", part if role == "learner" else None)
 
-        self.values = {key: self._values(key, values) for key, values in axes.items()}
-        if (size := math.prod(map(len, self.values.values()))) > MAX_SETTINGS:
+        settled = []
+        for key, value in self._matched(fixed or {}, [], "setting"):
+            role, path = self.fields[key]
+            self.parts[role] |= {name: part.replace(**{path: value}) for name, part in self._takers(key).items()}
+            for part in self.parts["learner"].values():
+                self._note_parts("", part)
+            settled.append(key)
+        order = {}
+        for key, values in self._matched(axes, list(_ROLES), "grid key"):
+            if key in settled:
+                raise InputError(f"{key} is both set and in the grid; keep one")
+            self.values[key] = self.parts[key] if key in _ROLES else self._values(key, values, is_list)
+            order[plain_name(key)] = key
+        self.values = {order[plain_name(str(key))]: self.values[order[plain_name(str(key))]] for key in axes}
+        self.listed = [key for key in self.values if key in self.columns]
+        if (size := math.prod(map(len, self._axes()))) > MAX_SETTINGS:
             raise InputError(f"the grid has {size:,} settings; the limit is {MAX_SETTINGS:,}")
-        if framework is not None or any(key.startswith("framework") for key in (*axes, *fixed)):
+        if framework is not None or any(key.startswith("framework") for key in (*self.values, *settled)):
             self._require_hierarchy()
+
+    def _note_parts(self, prefix: str, part: Any) -> None:
+        for path in part.paths() if isinstance(part, Settings) else ():
+            if "." in (key := prefix + path):
+                self.fields[key], self._owners[key] = (
+                    ("learner", key),
+                    _get(part, path.rpartition(".")[0]) if "." in path else part,
+                )
+
+    def _matched(self, table: Any, others: list[str], kind: str) -> Iterator[tuple[str, Any]]:
+        """A table's keys as they are spelt here, and its values. Short keys come first, as they bring parts."""
+        if not isinstance(table, Mapping):
+            raise InputError(f"expected a table of {kind}s, not {table!r}")
+        found = set()
+        for spelling in sorted(table, key=lambda key: len(plain_name(str(key)))):
+            head = str(spelling).partition(".")[0]
+            if head != spelling and head in self.fields and not any(key.startswith(f"{head}.") for key in self.fields):
+                raise InputError(no_such_part(spelling, _get(next(iter(self._takers(head).values())), head)))
+            if (key := match_name(spelling, [*self.fields, *others], kind)) in found:
+                raise InputError(f"{kind} {key!r} is given twice; keep one")
+            found.add(key)
+            yield key, table[spelling]
 
     def _require_hierarchy(self) -> None:
         learners = self.parts["learner"].values()
@@ -166,58 +221,112 @@ class Grid:
             raise InputError(f"a framework says how subtasks are interrupted, and {reasons}; leave it out")
 
     def _takers(self, key: str) -> dict[str, Any]:
-        role, name = self.fields[key]
-        takers = {label: part for label, part in self.parts[role].items() if _takes(role, part, name)}
-        if not takers:
+        role, path = self.fields[key]
+        takers = {label: part for label, part in self.parts[role].items() if _takes(role, part, path)}
+        if not takers and key not in self._owners:
             raise InputError(f"{key} applies only to a staged framework, such as psif-2s")
         return takers
 
-    def _set(self, key: str, part: Any, value: Any) -> Any:
-        return part.replace(**{self.fields[key][1]: value})
+    def _checked(self, key: str, value: Any) -> Any:
+        """A value in its usual form. Whether a learner's fits its other settings shows only in a whole point."""
+        (role, path), part = self.fields[key], self._owners.get(key) or next(iter(self._takers(key).values()))
+        if role != "learner":
+            return _get(part.replace(**{path: value}), path)
+        self._note_parts(f"{key}.", checked := part.checked(path.rpartition(".")[2], value))
+        return checked
 
-    def _values(self, key: str, values: Any) -> dict[Any, Any]:
+    def _listed(self, key: str, labels: list[Any], values: list[Any], checked: list[Any]) -> dict[Any, Any]:
+        """The values of a listed key by label. Points may share one."""
+        labelled: dict[Any, Any] = {}
+        marks: dict[Any, str] = {}
+        self.columns[key] = []
+        for label, value, plain in zip(labels, values, checked, strict=True):
+            mark = digest([describe(plain), sources(plain).own if callable(plain) else None])
+            if marks.setdefault(label, mark) != mark:
+                label = f"{label}-{mark[:8]}"
+            labelled.setdefault(label, value)
+            self.columns[key].append(label)
+        return labelled
+
+    def _values(self, key: str, values: Any, is_list: bool) -> dict[Any, Any]:
         """An axis's values by label."""
-        if key in _ROLES:
-            return self.parts[key]
         if key in _RESERVED:
             raise InputError(f"{key} cannot be a grid key, because results use that name; rename the setting")
-        part, labelled = next(iter(self._takers(key).values())), dict[Any, Any]()
+        if is_list:
+            own = {label_of(value := _get(part, self.fields[key][1])): value for part in self._takers(key).values()}
+            kept = own.popitem()[1] if len(own) == 1 and key not in self._owners else _KEPT
+            values = [kept if value is _KEPT else value for value in values]
+            checked = ["default" if value is _KEPT else self._checked(key, value) for value in values]
+            return self._listed(key, list(map(label_of, checked)), values, checked)
+        if isinstance(values, Mapping) and values and self.fields[key][0] == "learner":
+            return {str(label): self._checked(key, value) for label, value in values.items()}
+        labelled: dict[Any, Any] = {}
         for value in _as_list(key, values):
-            label = _label(_get(self._set(key, part, value), self.fields[key][1]))
-            if label in labelled and callable(value) and value is not labelled[label]:
-                label += f"-{digest(sources(value).own)}"  # such as two lambdas
+            label = label_of(self._checked(key, value))
+            if label in labelled and callable(value) and value != labelled[label]:
+                label = f"{label}-{digest(sources(value).own)}"  # such as two lambdas
             if label in labelled:
                 raise InputError(f"the grid lists {key} = {label} twice; keep one")
             labelled[label] = value
         return labelled
 
+    def _axes(self) -> list[list[dict[str, Any]]]:
+        """The labels along each axis of the product. The listed points are one."""
+        axes = [[{key: label} for label in labels] for key, labels in self.values.items() if key not in self.listed]
+        rows = list(zip(*(self.columns[key] for key in self.listed), strict=True))
+        for row in (row for row, count in collections.Counter(rows).items() if count > 1):
+            raise InputError(f"the grid lists the point {dict(zip(self.listed, row, strict=True))} twice; keep one")
+        return axes + [[dict(zip(self.listed, row, strict=True)) for row in rows]] * bool(rows)
+
     def base(self) -> dict[str, dict[str, Any]]:
         """What every later call on the same run folder must agree with."""
         base = {role: {label: describe(part) for label, part in parts.items()} for role, parts in self.parts.items()}
-        for role, name in (self.fields[key] for key in self.values if key not in _ROLES):
-            for description in base[role].values():
-                description["settings"].pop(name, None)
+        for key in (key for key in self.values if key not in _ROLES):
+            role, path = self.fields[key]
+            for label, part in self.parts[role].items():
+                description = base[role][label]
                 description.pop("params", None)
+                *above, name = path.split(".")
+                for step in above:
+                    inner = description.get("settings", {}).get(field_name(type(part), step))
+                    description, part = inner if isinstance(inner, dict) else {}, getattr(part, step, None)
+                description.get("settings", {}).pop(field_name(type(part), name), None)
         return base
 
-    def points(self, protocol: ExperimentProtocol) -> list[Point]:
+    def _built(self, role: str, labels: dict[str, Any]) -> tuple[Any, list[str]]:
+        """A point's learner, environment or framework, and the keys that mean nothing to it."""
+        part, changes, ignored = self.parts[role][labels.get(role, "")], dict[str, Any](), []
+        for key in sorted((key for key in labels if key not in _ROLES), key=lambda key: key.count(".")):
+            path, value = self.fields[key][1], self.values[key][labels[key]]
+            if head := max((head for head in changes if path.startswith(f"{head}.")), key=len, default=None):
+                owner = self._checked(head, changes[head])
+                takes = isinstance(owner, Settings) and path.removeprefix(f"{head}.") in owner.paths()
+            else:
+                takes = _takes(role, part, path)
+            if not takes:
+                ignored.append(key)
+            elif value is not _KEPT:
+                changes[path] = value
+        return part.replace(**changes) if changes else part, ignored
+
+    def points(
+        self, protocol: ExperimentProtocol, phases: tuple[Phase, ...] = (), init: WarmStart | None = None
+    ) -> list[Point]:
         """With the defaults that depend on the spaces, or on the budget, filled in."""
         built: dict[Any, Any] = {}  # so that points share their learners and environments
 
         def build(role: str, labels: dict[str, Any], ignored: list[str]) -> Any:
-            part = self.parts[role][labels.get(role, "")]
-            keys = [key for key in labels if key in self.fields and self.fields[key][0] == role]
-            ignored += [key for key in keys if not _takes(role, part, self.fields[key][1])]
-            identity = (role, labels.get(role), *(labels[key] for key in keys))
-            if identity not in built:
-                changes = {self.fields[key][1]: self.values[key][labels[key]] for key in keys if key not in ignored}
-                built[identity] = part.replace(**changes) if changes else part
-            return built[identity]
+            own = {key: label for key, label in labels.items() if self.fields.get(key, [key])[0] == role}
+            if (identity := (role, *own.items())) not in built:
+                built[identity] = self._built(role, own)
+            ignored += built[identity][1]
+            return built[identity][0]
 
-        points, flat, identified = [], Framework(), Identified()
+        points, flat, identified, phases = [], Framework(), Identified(), with_lengths(phases, protocol)
         spaces, staged = functools.cache(Spaces.of), functools.cache(with_stage_length)
-        for combination in itertools.product(*self.values.values()):
-            labels, ignored = dict(zip(self.values, combination, strict=True)), list[str]()
+        for combination in itertools.product(*self._axes()):
+            chosen, ignored = collections.ChainMap(*combination), list[str]()
+            labels = {key: chosen[key] for key in self.values}
             learner, env_spec, framework = (build(role, labels, ignored) for role in _ROLES)
             if learner.depth == 1:
                 framework = flat
@@ -225,6 +334,8 @@ class Grid:
             if (key := (id(learner), spaces(env_spec))) not in built:
                 built[key] = learner.resolved(spaces(env_spec))
             learner = built[key]
+            check_phases(phases, learner, framework)
             framework = staged(framework, learner.depth, learner.num_envs * learner.unroll, protocol)
-            points.append(Point(labels, Job(learner, env_spec, framework, identified), ignored))
+            job = Job(learner, env_spec, framework, identified, phases, init.source(labels) if init else None)
+            points.append(Point(labels, job, ignored))
         return points

@@ -56,14 +56,14 @@ class Planner:
         self.request, self.folder, self.machine = request, folder, machine
         self.seeds = np.sort(request.seeds)
         self.complete: set[str] = set()  # blocks whose header need not be read again
-        self.kind = {job: kind for kind, jobs in request.kinds.items() for job in jobs}
+        self.compile_key = {job: compile_key for compile_key, jobs in request.compile_keys.items() for job in jobs}
 
     def requested(self, spans: list[Span]) -> list[Span]:
         within = (self.seeds[slice(*np.searchsorted(self.seeds, span[1:]))] for span in spans)
         return [
             part
             for span, seeds in zip(spans, within, strict=True)
-            if span.job in self.kind
+            if span.job in self.compile_key
             for part in _spans(span.job, seeds)
         ]
 
@@ -73,10 +73,10 @@ class Planner:
         for name, spans in manifest.blocks.items():
             if name not in self.complete and (wanted := self.requested(spans)):
                 header = header_of(self.folder, name)
-                if header and header.complete:
+                if header and header.segments >= manifest.protocol.segments:
                     self.complete.add(name)
                 else:
-                    blocks[name] = self.kind[wanted[0].job]
+                    blocks[name] = self.compile_key[wanted[0].job]
         return blocks
 
     def unplanned(self, manifest: Manifest) -> dict[CompileKey, list[Span]]:
@@ -84,9 +84,9 @@ class Planner:
         for span in itertools.chain.from_iterable(manifest.blocks.values()):
             planned[span.job].append(span)
         missing: dict[CompileKey, list[Span]] = collections.defaultdict(list)
-        for job, kind in self.kind.items():
-            missing[kind] += _spans(job, np.setdiff1d(self.seeds, from_ranges(planned[job]), assume_unique=True))
-        return {kind: spans for kind, spans in missing.items() if spans}
+        for job, compile_key in self.compile_key.items():
+            missing[compile_key] += _spans(job, np.setdiff1d(self.seeds, from_ranges(planned[job]), assume_unique=True))
+        return {compile_key: spans for compile_key, spans in missing.items() if spans}
 
     def plan(self, manifest: Manifest, sizes: dict[CompileKey, int]) -> None:
         """Adds blocks for the runs that have none.
@@ -95,21 +95,21 @@ class Planner:
         for. Blocks are never merged, so processes with different plans come to agree.
         """
         added = []
-        for name, kind in self.unfinished(manifest).items():
+        for name, compile_key in self.unfinished(manifest).items():
             spans, wanted = manifest.blocks[name], self.requested(manifest.blocks[name])
-            if size_of(wanted) == size_of(spans) <= sizes[kind] or header_of(self.folder, name):
+            if size_of(wanted) == size_of(spans) <= sizes[compile_key] or header_of(self.folder, name):
                 continue
             with self.folder.claim(name) as idle:
                 if idle and not header_of(self.folder, name):
                     del manifest.blocks[name]
-                    asked = {job: self.seeds if job in self.kind else self.seeds[:0] for job, *_ in spans}
+                    asked = {job: self.seeds if job in self.compile_key else self.seeds[:0] for job, *_ in spans}
                     others = [
                         part
                         for span in spans
                         for part in _spans(span.job, np.setdiff1d(from_ranges([span]), asked[span.job]))
                     ]
-                    added += _chunks(wanted, sizes[kind]) + [others] * bool(others)
+                    added += _chunks(wanted, sizes[compile_key]) + [others] * bool(others)
         manifest.blocks |= {block_name(spans): spans for spans in added}
-        for kind, spans in self.unplanned(manifest).items():
-            size = balanced(size_of(spans), sizes[kind], self.machine, kind.granule)
+        for compile_key, spans in self.unplanned(manifest).items():
+            size = balanced(size_of(spans), sizes[compile_key], self.machine, compile_key.granule)
             manifest.blocks |= {block_name(chunk): chunk for chunk in _chunks(spans, size)}

@@ -15,11 +15,12 @@ from hrl_jax.envs.registry import as_spec
 from hrl_jax.storage.blocks import from_host
 from hrl_jax.storage.folder import Folder
 from hrl_jax.storage.jobs import Identified, Job, restore_learner
-from hrl_jax.storage.manifest import Span, as_mode_names, as_ranges, block_name, current_setup, from_ranges
+from hrl_jax.storage.manifest import Span, as_ranges, block_name, current_setup, from_ranges
+from hrl_jax.storage.protocol import as_mode_names
 from hrl_jax.sweeps import sizing
 from hrl_jax.sweeps.block import Block
 from hrl_jax.sweeps.clock import Clock
-from hrl_jax.sweeps.request import kind_of, optimum, sampled_episodes
+from hrl_jax.sweeps.request import compile_key_of, optimum, sampled_episodes
 from hrl_jax.sweeps.stopping import in_threads
 from hrl_jax.training.loop import Count
 
@@ -54,6 +55,7 @@ def evaluate(
     With nothing changed, it repeats the sweep's last evaluation.
 
     Args:
+        runs: the results of a sweep, or its folder.
         mode: becomes every setting's deployment mode. SME, ME and the sweep's modes are evaluated too.
         env: another environment with the same spaces, or a dictionary of changes to each run's own.
         eval_episodes, evaluation: as in `sweep`; the sweep's own by default.
@@ -70,11 +72,13 @@ def evaluate(
         evaluation=evaluation or old.evaluation,
         records=False,
         snapshots=False,
+        logs=0,
+        earlier=(),
     )
     extra = () if mode is None else as_mode_names([mode])
     names, identified = dict.fromkeys(s.job for s in runs.manifest.settings), Identified()
     jobs = {name: _moved(runs, name, learner, env, identified) for name in names}
-    records, kinds, manifest = {}, {}, dataclasses.replace(runs.manifest, code={})
+    records, compile_keys, manifest = {}, {}, dataclasses.replace(runs.manifest, code={})
     planned: dict[Any, list[Span]] = {}
     for name, job in jobs.items():
         job.check_env()
@@ -91,22 +95,22 @@ def evaluate(
                 "eval_episodes": record["eval_episodes"] if unchanged else sampled_episodes([job], protocol)[0],
                 "optimal_steps": optimum(job.env_spec),
             }
-        kinds[name] = kind_of(job, records[name], machine.devices)
+        compile_keys[name] = compile_key_of(job, records[name], machine.devices, 0)
         for block, positions, _ in runs.reader.locate(name, runs.seeds):
-            if runs.reader.headers[block].complete:
-                from_host(agents.stored_states(runs, name, runs.seeds[positions[:1]]), kinds[name].agent)
+            if runs.reader.headers[block].segments == old.segments:
+                from_host(agents.stored_states(runs, name, runs.seeds[positions[:1]]), compile_keys[name].agent)
                 spans = [Span(name, *pair) for pair in as_ranges(np.sort(runs.seeds[positions]))]
-                planned.setdefault((block, kinds[name]), []).extend(spans)
+                planned.setdefault((block, compile_keys[name]), []).extend(spans)
     if not planned:
         raise InputError("no run has finished yet; repeat the sweep first")
     clock, blocks = Clock(), {block_name(spans): spans for spans in planned.values()}
     sizes: dict[Any, int] = {}
-    for (_, kind), spans in planned.items():
-        sizes[kind] = max(sizes.get(kind, 0), len(from_ranges(spans)))
+    for (_, compile_key), spans in planned.items():
+        sizes[compile_key] = max(sizes.get(compile_key, 0), len(from_ranges(spans)))
 
     def redeploy(name: str) -> None:
-        spans, kind = blocks[name], kinds[blocks[name][0].job]
-        block = Block(sizing.program_for(kind, sizes[kind]), protocol, spans)
+        spans, compile_key = blocks[name], compile_keys[blocks[name][0].job]
+        block = Block(compile_key, sizes[compile_key], protocol, spans)
         states = [agents.stored_states(runs, span.job, from_ranges([span])) for span in spans]
         frames, episodes, diverged = (
             np.concatenate(
@@ -116,9 +120,11 @@ def evaluate(
         )
         with clock.charge(block.seconds, "eval_s"):
             block.begin(jobs)
-            state = from_host({leaf: np.concatenate([part[leaf] for part in states]) for leaf in states[0]}, kind.agent)
+            state = from_host(
+                {leaf: np.concatenate([part[leaf] for part in states]) for leaf in states[0]}, compile_key.agent
+            )
             block.adopt(state=state, spent=Count(frames, episodes), diverged=diverged)
-            block.end_segment(block.evaluate(old.segments - 1))
+            block.end_segment(block.evaluate(old.timetable[-1].number, old.first_size))
         folder.write(folder.block(name), block.encode())
 
     settings = [s._replace(deployment=extra[0]) if extra else s for s in runs.manifest.settings]

@@ -13,11 +13,14 @@ from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import seed_key
 from hrl_jax.envs.finite import FiniteModel, as_model, has_model
 from hrl_jax.envs.spec import EnvSpec
+from hrl_jax.hierarchy import Phase
 from hrl_jax.storage.identity import changes
 from hrl_jax.storage.jobs import Job
-from hrl_jax.storage.manifest import ExperimentProtocol, GridPoint, Manifest, as_ranges, current_setup
+from hrl_jax.storage.manifest import GridPoint, Manifest, as_ranges, current_setup
+from hrl_jax.storage.protocol import ExperimentProtocol
 from hrl_jax.sweeps.grid import MAX_RUNS, Grid
 from hrl_jax.sweeps.stages import check_stages
+from hrl_jax.sweeps.warm_start import WarmStart
 from hrl_jax.training.episode import episode_params
 from hrl_jax.training.evaluation import Evaluation, chain_size, exact_is_cheaper
 from hrl_jax.training.program import CompileKey
@@ -29,7 +32,8 @@ class Request(NamedTuple):
     manifest: Manifest  # of this call alone
     jobs: dict[str, Job]
     seeds: np.ndarray
-    kinds: dict[CompileKey, list[str]]  # the jobs that share each compilation
+    compile_keys: dict[CompileKey, list[str]]  # the jobs that share each compilation
+    init: WarmStart | None = None
 
 
 @functools.lru_cache(maxsize=1)
@@ -70,8 +74,10 @@ def optimum(env_spec: EnvSpec) -> float | None:
     return steps if math.isfinite(steps) else None
 
 
-def kind_of(job: Job, record: dict[str, Any], devices: Any) -> CompileKey:
-    return CompileKey.of(job.spaces, Evaluation(tuple(record["modes"]), record["eval_episodes"]), job.config, devices)
+def compile_key_of(job: Job, record: dict[str, Any], devices: Any, logs: int) -> CompileKey:
+    return CompileKey.of(
+        job.spaces, Evaluation(tuple(record["modes"]), record["eval_episodes"]), job.config, devices, logs
+    )
 
 
 def _serves(job: Job, deployment: str, record: dict[str, Any], code: dict[str, Any]) -> bool:
@@ -81,16 +87,23 @@ def _serves(job: Job, deployment: str, record: dict[str, Any], code: dict[str, A
 
 
 def make_request(
-    grid: Grid, seeds: np.ndarray, protocol: ExperimentProtocol, devices: Any, stored: Manifest | None
+    grid: Grid,
+    seeds: np.ndarray,
+    protocol: ExperimentProtocol,
+    devices: Any,
+    stored: Manifest | None,
+    phases: tuple[Phase, ...] = (),
+    init: WarmStart | None = None,
 ) -> Request:
     """A job that `stored` has is used again wherever it was evaluated under the mode that is needed."""
-    points = grid.points(protocol)
+    points = grid.points(protocol, phases, init)
     if len(points) * len(seeds) > MAX_RUNS:
         raise InputError(
             f"{len(points):,} settings of {len(seeds):,} seeds are too many; the limit is {MAX_RUNS:,} runs"
         )
     manifest = Manifest(protocol, grid.base(), {key: list(labels) for key, labels in grid.values.items()})
     manifest.seeds, manifest.setups = as_ranges(np.sort(seeds)), [current_setup(devices)]
+    manifest.listed, manifest.start = grid.listed, {"phases": describe(phases) or None, "init": describe(init)}
     deployments = [point.job.framework.deployment.name for point in points]
     modes = list(dict.fromkeys(["sme", "me", *protocol.modes, *deployments]))
     known: dict[str, dict[str, Any]] = collections.defaultdict(dict)  # by description: each job's record and code
@@ -111,19 +124,21 @@ def make_request(
                 job.learner.check_mode(mode)
             name = digest([job.description, job.spaces.code, record["modes"], describe(protocol)])
             alike[name] = record, job.code
-            new[kind_of(job, record, devices)].append(name)
+            new[compile_key_of(job, record, devices, protocol.logs)].append(name)
         jobs.setdefault(name, job)
         manifest.jobs[name] = alike[name][0] | {"training": job.description, "code": manifest.note_code(job.code)}
         manifest.settings.append(GridPoint(labels, name, deployment, ignored))
 
-    for kind in new:
-        _ = kind.run  # a learner refuses spaces that it cannot take here, before anything compiles
-    for kind, names in new.items():
-        with kind.spaces.tracing():
+    for compile_key in new:
+        _ = compile_key.run  # a learner refuses spaces that it cannot take here, before anything compiles
+    for compile_key, names in new.items():
+        with compile_key.spaces.tracing():
             for name, episodes in zip(names, sampled_episodes([jobs[name] for name in names], protocol), strict=True):
                 manifest.jobs[name] |= {"eval_episodes": episodes, "optimal_steps": optimum(jobs[name].env_spec)}
                 check_stages(jobs[name], protocol, manifest.jobs[name]["optimal_steps"])
-    kinds = collections.defaultdict(list)
+    compile_keys = collections.defaultdict(list)
     for name, job in jobs.items():
-        kinds[kind_of(job, manifest.jobs[name], devices)].append(name)
-    return Request(manifest, jobs, seeds, dict(kinds))
+        compile_keys[compile_key_of(job, manifest.jobs[name], devices, protocol.logs)].append(name)
+    for compile_key, names in compile_keys.items() if init else ():
+        init.check(compile_key, [jobs[name] for name in names], seeds)  # type: ignore[union-attr]
+    return Request(manifest, jobs, seeds, dict(compile_keys), init)

@@ -13,10 +13,11 @@ from hrl_jax.core.errors import InputError
 from hrl_jax.storage.blocks import DamagedBlock, open_block
 from hrl_jax.storage.conflicts import conflicts
 from hrl_jax.storage.folder import Folder
-from hrl_jax.storage.manifest import Manifest, Span
+from hrl_jax.storage.manifest import Manifest
 from hrl_jax.sweeps import sizing
 from hrl_jax.sweeps.block import Block
 from hrl_jax.sweeps.clock import Clock
+from hrl_jax.sweeps.longer import check_trains_on, keeps_states
 from hrl_jax.sweeps.planning import Planner, header_of, size_of, warn_of_damage
 from hrl_jax.sweeps.progress import ProgressBar
 from hrl_jax.sweeps.request import Request
@@ -37,6 +38,8 @@ def joined(folder: Folder, asked: Manifest) -> Manifest:
         raise InputError(
             f"{folder.path} holds another experiment: {conflict}; choose another out, or repeat its settings"
         )
+    if asked.protocol.size > stored.protocol.size:
+        check_trains_on(folder, stored, asked)
     stored.absorb(asked)
     return stored
 
@@ -50,6 +53,7 @@ class Runner:
     checkpoint_s: float
     callback: Callable[[pd.DataFrame], Any] | None
     bar: ProgressBar
+    keep_state: bool | None = None  # until the first plan decides
     setup_s: float = 0.0  # compilation that no block has been charged for yet
 
     def __post_init__(self) -> None:
@@ -60,33 +64,42 @@ class Runner:
         self.signalled = threading.Event()  # unlike an error, which waits for the other blocks to be saved
 
     def work_left(self, manifest: Manifest) -> dict[CompileKey, int]:
-        left = {kind: size_of(spans) for kind, spans in self.planner.unplanned(manifest).items()}
-        for name, kind in self.planner.unfinished(manifest).items():
-            left[kind] = left.get(kind, 0) + size_of(self.planner.requested(manifest.blocks[name]))
+        left = {compile_key: size_of(spans) for compile_key, spans in self.planner.unplanned(manifest).items()}
+        for name, compile_key in self.planner.unfinished(manifest).items():
+            left[compile_key] = left.get(compile_key, 0) + size_of(self.planner.requested(manifest.blocks[name]))
         return left
+
+    def bytes_of_run(self, compile_key: CompileKey, episodes: float) -> int:
+        return sizing.stored_bytes(compile_key, self.protocol, episodes) + sizing.state_bytes(compile_key) * bool(
+            self.keep_state
+        )
 
     def disk_needed(self, left: dict[CompileKey, int]) -> int:
         """A lower bound. Also refuses runs that cannot fit in memory."""
         needed = 0
-        for kind, runs in left.items():
-            jobs = (self.request.jobs[name] for name in self.request.kinds[kind])
+        for compile_key, runs in left.items():
+            jobs = (self.request.jobs[name] for name in self.request.compile_keys[compile_key])
             episodes = min(sizing.least_episodes(self.protocol, job.env_spec.params) for job in jobs)
-            sizing.check_fits(kind, self.protocol, self.machine, episodes)
-            needed += runs * sizing.stored_bytes(kind, self.protocol, episodes)
+            sizing.check_fits(compile_key, self.protocol, self.machine, episodes)
+            needed += runs * self.bytes_of_run(compile_key, episodes)
         return needed
 
     def prepare(self, manifest: Manifest) -> None:
         """Checks that the work that is left fits, then compiles for it and sizes its blocks."""
-        left = {kind: runs for kind, runs in self.work_left(manifest).items() if kind not in self.sizes}
+        left = {
+            compile_key: runs for compile_key, runs in self.work_left(manifest).items() if compile_key not in self.sizes
+        }
+        if left:
+            self.keep_state = keeps_states(self.request, self.folder, self.keep_state)
         if (needed := self.disk_needed(left)) > (free := self.folder.free_bytes()):
             raise InputError(
                 f"the results need at least {sizing.in_units(needed)} and {self.folder.path} has "
                 f"{sizing.in_units(free)} free; choose another out, ask for fewer seeds, or turn records off"
             )
 
-        def size(kind: CompileKey) -> int:
-            runs = len(self.request.kinds[kind]) * len(self.request.seeds)
-            return sizing.block_size(kind, self.protocol, self.machine, runs, self.block_size)
+        def size(compile_key: CompileKey) -> int:
+            runs = len(self.request.compile_keys[compile_key]) * len(self.request.seeds)
+            return sizing.block_size(compile_key, self.protocol, self.machine, runs, self.block_size)
 
         started = time.perf_counter()
         self.sizes |= zip(left, in_threads(size, left, self.machine.workers), strict=True)
@@ -112,20 +125,20 @@ class Runner:
                 stopping_on_signals(self.folder, self.stop, self.signalled),
                 ThreadPoolExecutor(self.machine.workers) as pool,
             ):
-                turns = [pool.submit(self._take, name, manifest.blocks[name], kind) for name, kind in blocks.items()]
+                turns = [pool.submit(self._take, name, manifest, compile_key) for name, compile_key in blocks.items()]
                 waiting = not all(wait_for(turns))
                 self.stop.wait(_POLL_SECONDS * waiting)
 
-    def _take(self, name: str, spans: list[Span], kind: CompileKey) -> bool:
+    def _take(self, name: str, manifest: Manifest, compile_key: CompileKey) -> bool:
         """Runs a block. False if another process has it."""
         if self.stop.is_set():
             return True
         try:
             with self.folder.claim(name) as mine:
                 header = header_of(self.folder, name, warn=mine)
-                if header and header.complete:
-                    self.bar.report(name, size_of(spans), header.timing.frames)
-                elif mine and (block := self._open(name, spans, kind, resume=header is not None)):
+                if header and header.segments >= self.protocol.segments:
+                    self.bar.report(name, size_of(manifest.blocks[name]), header.timing.frames)
+                elif mine and (block := self._open(name, manifest, compile_key, resume=header is not None)):
                     self._finish(name, block)
                 return mine
         except Abandoned:
@@ -134,12 +147,18 @@ class Runner:
             self.stop.set()
             raise
 
-    def _open(self, name: str, spans: list[Span], kind: CompileKey, resume: bool) -> Block | None:
-        block = Block(sizing.program_for(kind, max(size_of(spans), self.sizes[kind])), self.protocol, spans)
+    def _open(self, name: str, manifest: Manifest, compile_key: CompileKey, resume: bool) -> Block | None:
+        spans, jobs = manifest.blocks[name], self.request.jobs
+        block = Block(
+            compile_key, max(size_of(spans), self.sizes[compile_key]), self.protocol, spans, bool(self.keep_state)
+        )
         if resume:
+            # A block that is under way goes on whole, even if this call asks for only some of its settings.
+            alike = next(jobs[span.job] for span in spans if span.job in jobs)
+            others = {job: alike.resembling(manifest.jobs[job]["training"]) for job in set(block.jobs) - set(jobs)}
             try:
                 with open_block(self.folder.block(name)) as file:
-                    block.restore(file)
+                    block.restore(file, jobs | others)
             except DamagedBlock:
                 warn_of_damage(self.folder, name)
                 self.folder.block(name).unlink()
@@ -150,11 +169,18 @@ class Runner:
             block.seconds["compile_s"] = block.seconds.get("compile_s", 0.0) + self.setup_s
             self.setup_s = 0.0
         with self.clock.charge(block.seconds, "compile_s"):
-            interruptibly(lambda: list(map(block.program.compiled, sizing.functions(self.protocol))), self.signalled)
+            interruptibly(
+                lambda: list(map(block.program.compiled, sizing.functions(compile_key, self.protocol))), self.signalled
+            )
         if not resume:
             with self.clock.charge(block.seconds, "train_s"):
-                interruptibly(lambda: block.begin(self.request.jobs), self.signalled)
+                interruptibly(lambda: self._begin(block), self.signalled)
         return block
+
+    def _begin(self, block: Block) -> None:
+        block.begin(self.request.jobs)
+        if init := self.request.init:
+            block.start_from(init.function, init.agents(block.compile_key, self.request.jobs, block.spans))
 
     def _save(self, name: str, block: Block) -> float:
         """Returns the time at which the next checkpoint is due."""

@@ -11,7 +11,7 @@ import jax
 
 from hrl_jax.core.errors import InputError, match_name
 from hrl_jax.core.settings import as_number
-from hrl_jax.storage.manifest import ExperimentProtocol
+from hrl_jax.storage.protocol import ExperimentProtocol
 from hrl_jax.sweeps.memory import available_bytes
 from hrl_jax.sweeps.stopping import in_threads
 from hrl_jax.training import program as programs
@@ -65,41 +65,52 @@ class Machine:
         return cls(tuple(devices), 1, int(0.8 * free) if memory is None else as_bytes(memory), host)
 
 
-def functions(protocol: ExperimentProtocol) -> list[Callable[..., Any]]:
-    return [programs.advance, *[programs.evaluate] * (protocol.evals > 0), programs.begin]
+def functions(compile_key: CompileKey, protocol: ExperimentProtocol) -> list[Callable[..., Any]]:
+    return [programs.advance, *[programs.Evaluate(compile_key.evaluation)] * (protocol.evals > 0), programs.begin]
 
 
-def stored_bytes(kind: CompileKey, protocol: ExperimentProtocol, episodes: float) -> int:
+def stored_bytes(compile_key: CompileKey, protocol: ExperimentProtocol, episodes: float) -> int:
     """What one run of so many episodes takes, on disk and on the host until it is saved."""
-    metrics = 4 * kind.run.records.shape[1]
-    agents = nbytes(kind.agent) * (1 + protocol.snapshots * protocol.evals)
-    return int(agents + metrics * (protocol.records * episodes + protocol.evals * len(kind.evaluation.modes)))
+    metrics = 4 * compile_key.run.records.shape[1]
+    agents = nbytes(compile_key.agent) * (1 + protocol.snapshots * protocol.evaluations)
+    logs = 2 * nbytes(compile_key.run.log)
+    return int(
+        agents
+        + logs
+        + metrics * (protocol.records * episodes + protocol.evaluations * len(compile_key.evaluation.modes))
+    )
+
+
+def state_bytes(compile_key: CompileKey) -> int:
+    """What a final state adds to that, at the most."""
+    learner, run = compile_key.config.learner, compile_key.run
+    return nbytes((run.state, run.episodes)) - nbytes(compile_key.agent) * (not learner.batched)
 
 
 def least_episodes(protocol: ExperimentProtocol, params: Any) -> int:
     return protocol.episodes or int(protocol.size // max(float(params.max_steps_in_episode), 1))
 
 
-def program_for(kind: CompileKey, runs: int) -> Program:
-    return programs.program(kind, math.ceil(runs / kind.granule) * kind.granule)
+def program_for(compile_key: CompileKey, runs: int) -> Program:
+    return programs.program(compile_key.training, math.ceil(runs / compile_key.granule) * compile_key.granule)
 
 
-def device_bytes(kind: CompileKey, protocol: ExperimentProtocol, runs: int) -> int:
+def device_bytes(compile_key: CompileKey, protocol: ExperimentProtocol, runs: int) -> int:
     """What a block needs on each device, as the compiler reports it."""
-    program = program_for(kind, runs)
-    return max(in_threads(program.memory, functions(protocol), threads=3))
+    program = program_for(compile_key, runs)
+    return max(in_threads(program.memory, functions(compile_key, protocol), threads=3))
 
 
 def _refusal(what: str, needed: int, there: int, advice: str) -> InputError:
     return InputError(f"{what} needs {in_units(needed)} of memory and {in_units(there)} is available; {advice}")
 
 
-def check_fits(kind: CompileKey, protocol: ExperimentProtocol, machine: Machine, episodes: int) -> None:
+def check_fits(compile_key: CompileKey, protocol: ExperimentProtocol, machine: Machine, episodes: int) -> None:
     """Refuses, without compiling, a request whose smallest block is too large."""
-    if (needed := nbytes(kind.run) * kind.granule // len(machine.devices)) > machine.device_bytes:
+    if (needed := nbytes(compile_key.run) * compile_key.granule // len(machine.devices)) > machine.device_bytes:
         raise _refusal("the smallest block", needed, machine.device_bytes, "use a smaller learner or environment")
     # A block's file is built in memory, beside the arrays that go into it.
-    if (needed := 2 * stored_bytes(kind, protocol, episodes)) > machine.host_bytes:
+    if (needed := 2 * stored_bytes(compile_key, protocol, episodes)) > machine.host_bytes:
         raise _refusal("what one seed records", needed, machine.host_bytes, "turn records or snapshots off")
 
 
@@ -109,27 +120,34 @@ def balanced(runs: int, size: int, machine: Machine, least: int) -> int:
     return max(math.ceil(runs / rounds / machine.workers), min(least, size, runs))
 
 
-def block_size(kind: CompileKey, protocol: ExperimentProtocol, machine: Machine, runs: int, asked: int | None) -> int:
+def block_size(
+    compile_key: CompileKey, protocol: ExperimentProtocol, machine: Machine, runs: int, asked: int | None
+) -> int:
     """The most runs in a block. Compiles the kind's program, to measure it."""
     room = machine.device_bytes // machine.workers
     if asked is not None:
         size = min(asked, runs)
     else:
-        devices, on_device = (len(machine.devices), min(room // 3, _CPU_BLOCK_BYTES) if kind.on_cpu else room // 3)
-        size = max(devices * on_device // nbytes(kind.run) // kind.granule, 1) * kind.granule
-        size = min(size, _CPU_BLOCK * devices) if kind.on_cpu else size
-        stored = max(stored_bytes(kind, protocol, protocol.episodes or protocol.size / _SHORT_EPISODE), 1)
+        devices, on_device = (
+            len(machine.devices),
+            min(room // 3, _CPU_BLOCK_BYTES) if compile_key.backend.on_cpu else room // 3,
+        )
+        size = max(devices * on_device // nbytes(compile_key.run) // compile_key.granule, 1) * compile_key.granule
+        size = min(size, _CPU_BLOCK * devices) if compile_key.backend.on_cpu else size
+        stored = max(stored_bytes(compile_key, protocol, protocol.episodes or protocol.size / _SHORT_EPISODE), 1)
         host = machine.host_bytes // (3 * machine.workers)
         size = min(
-            size, max(_HOST_BLOCK_BYTES // stored, kind.granule) if kind.on_cpu else size, max(host // stored, 1)
+            size,
+            max(_HOST_BLOCK_BYTES // stored, compile_key.granule) if compile_key.backend.on_cpu else size,
+            max(host // stored, 1),
         )
-        size = balanced(runs, size, machine, kind.granule)
-    while (needed := device_bytes(kind, protocol, size)) * min(
+        size = balanced(runs, size, machine, compile_key.granule)
+    while (needed := device_bytes(compile_key, protocol, size)) * min(
         machine.workers, math.ceil(runs / size)
     ) > machine.device_bytes:
-        if asked is not None or size <= kind.granule:
+        if asked is not None or size <= compile_key.granule:
             at_once = min(machine.workers, math.ceil(runs / size))
-            advice = "lower block_size" if size > kind.granule else "use fewer threads, or a smaller learner"
+            advice = "lower block_size" if size > compile_key.granule else "use fewer threads, or a smaller learner"
             raise _refusal(f"running {at_once} × {size:,} seeds", needed * at_once, machine.device_bytes, advice)
-        size = max(size * room // needed // kind.granule, 1) * kind.granule
+        size = max(size * room // needed // compile_key.granule, 1) * compile_key.granule
     return size

@@ -14,22 +14,38 @@ from hrl_jax.training.episode import Episode, Keys, Player
 
 
 class Rollout(NamedTuple):
-    """One episode. Every leaf has a first axis over frames."""
+    """One episode. Every leaf has a first axis over frames.
 
-    env_state: Any  # before the frame
+    Attributes:
+        env_state, observation: before the frame.
+        subtask: the running option or subgoal; 0 for a flat agent.
+        action, reward, terminated: of the frame.
+        next_env_state, next_observation: after it.
+        valid: false once the episode has ended.
+    """
+
+    env_state: Any
     observation: Any
-    subtask: Any  # the running option or subgoal; 0 for a flat agent
+    subtask: Any
     action: Any
     reward: Any
     next_env_state: Any
     next_observation: Any
     terminated: Any
-    valid: Any  # false once the episode has ended
+    valid: Any
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Agent:
-    """`action, memory = agent(memory, observation, key)`, with `memory = agent.init()` for each episode."""
+    """A trained policy: `action, memory = agent(memory, observation, key)`, with `agent.init()` for each episode.
+
+    Attributes:
+        learner: its settings, with each schedule at the value that it had reached.
+        state: what it learned, with any scaling of its observations.
+        env, params: the environment that it is deployed in.
+        mode: the execution mode.
+        spaces: of that environment.
+    """
 
     learner: Learner
     state: Any
@@ -43,14 +59,16 @@ class Agent:
         return Player(self.learner, self.state, self.params, context)
 
     def init(self) -> Any:
+        """The memory at the start of an episode."""
         return self.learner.init_memory(self.spaces)
 
     def __call__(self, memory: Any, observation: Any, key: jax.Array) -> tuple[Any, Any]:
+        """The action for an `observation`, drawn with `key`, and the `memory` for the next frame."""
         decision = self.learner.act(self.state, memory, observation, key, self._player().context)
         return decision.action, decision.memory
 
     def rollout(self, seed: Any = 0, frames: int | None = None) -> Rollout:
-        """Plays an episode for `frames` frames, or up to the time limit. It can be jitted and vmapped."""
+        """Plays the episode of `seed` for `frames` frames, or up to the time limit. It can be jitted and vmapped."""
         player, (begin_key, frames_key) = self._player(), split(seed_key(seed))
 
         def frame(carry: tuple[Episode, jax.Array], key: jax.Array) -> tuple[tuple[Episode, jax.Array], Rollout]:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from hrl_jax.backend.resets import only_where
+from hrl_jax.core.random import seed_key
 from hrl_jax.envs.adapters.wrappers import Stepped
 from hrl_jax.envs.contract import OptionalParts
 from hrl_jax.learners.base import Context, Learner, Spaces, Transition
@@ -88,11 +89,17 @@ class Player:
         )
         return Episode(env_state, observation, decision.memory, totals), transition
 
-    def begin(self, key: jax.Array) -> Episode:
-        def stepped() -> Episode:
-            return self.step(Keys(key, key, key), self._first(self.spaces.env.reset_env(key, self.params), {}))[0]
+    def shapes(self) -> tuple[Episode, Transition]:
+        """Of an episode after a frame, and of that frame."""
 
-        like = jax.eval_shape(stepped)
+        def stepped() -> tuple[Episode, Transition]:
+            key = seed_key(0)
+            return self.step(Keys(key, key, key), self._first(self.spaces.env.reset_env(key, self.params), {}))
+
+        return jax.eval_shape(stepped)
+
+    def begin(self, key: jax.Array, like: Episode | None = None) -> Episode:
+        like = like or self.shapes()[0]
         episode = self._first(_typed(self.spaces.env.reset_env(key, self.params), like), like.totals)
         return jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), episode, like)
 

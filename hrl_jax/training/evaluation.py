@@ -17,6 +17,7 @@ from hrl_jax.exact.episodes import expected_episode
 from hrl_jax.hierarchy import Masks
 from hrl_jax.hierarchy.modes import as_mode, stack_masks
 from hrl_jax.learners.base import Context, Learner, Spaces
+from hrl_jax.parts.schedules import Elapsed
 from hrl_jax.training.episode import Episode, Keys, Player, episode_params
 from hrl_jax.training.faults import fault
 from hrl_jax.training.loop import Config, Streams
@@ -49,8 +50,14 @@ class Deployed(NamedTuple):
     config: Config
     state: Any  # the learner's
     episodes: Any  # how many it has trained for
+    elapsed: Elapsed
     number: Any  # of the evaluation, which picks its random numbers
     live: Any  # false for a row that is only padding
+
+    @property
+    def learner(self) -> Learner:
+        """With its schedules where training left them."""
+        return self.config.learner.at(self.elapsed)
 
     def params(self, spaces: Spaces) -> Any:
         """The environment as it was in the last episode of training, with what only deployment has."""
@@ -64,7 +71,12 @@ def chain_size(learner: Learner, spaces: Spaces, params: Any) -> int:
     """The transitions in the Markov chain of a deployed agent, which an exact evaluation sweeps over."""
     if not has_model(spaces.env):
         raise InputError(f"exact evaluation needs a finite model, which {spaces.env.name} does not have")
-    execution = jax.eval_shape(lambda: learner.execution(learner.init(jax.random.key(0), spaces), spaces))
+
+    def tables() -> Any:
+        untrained = learner.at(Elapsed(0, 0, 1))
+        return untrained.execution(untrained.init(jax.random.key(0), spaces), spaces)
+
+    execution = jax.eval_shape(tables)
     if execution is None:
         raise InputError(f"exact evaluation needs a tabular policy, which {learner.label()} does not have")
     try:
@@ -87,7 +99,7 @@ def expected_scores(spaces: Spaces, evaluation: Evaluation, agents: Deployed) ->
     ages: list[Any] = []
 
     def tables(agent: Deployed) -> Any:
-        execution = agent.config.learner.execution(agent.state, spaces)
+        execution = agent.learner.execution(agent.state, spaces)
         assert execution is not None
         ages.extend(execution.ages)
         model = spaces.env.model(params := agent.params(spaces))
@@ -113,7 +125,7 @@ class _Lane(NamedTuple):
 def sampled_scores(spaces: Spaces, evaluation: Evaluation, agent: Deployed) -> Scores:
     """One agent's scores. Each lane has a fixed quota, since taking the first to finish would favour short episodes."""
     assert evaluation.episodes is not None
-    learner, params = agent.config.learner, agent.params(spaces)
+    learner, params = agent.learner, agent.params(spaces)
     width, modes = min(_BATCHED_LANES if learner.batched else _LANES, evaluation.episodes), len(evaluation.modes)
     # Every mode gets the same keys, so that their difference is less noisy.
     numbers = jnp.tile(jnp.arange(width, dtype=jnp.int32), modes)

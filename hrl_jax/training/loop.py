@@ -1,5 +1,6 @@
 """The training loop of one seed: collect a batch, record the episodes that ended, update."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,14 +9,18 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from hrl_jax.backend.tuning import widest_product
+from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import seed_key, split
 from hrl_jax.core.settings import INT32_MAX
 from hrl_jax.core.tables import write
 from hrl_jax.envs.contract import MAX_STEPS
-from hrl_jax.hierarchy import Schedule
+from hrl_jax.hierarchy import Schedule, Stage
 from hrl_jax.learners.base import Context, Learner, Spaces, Transition
+from hrl_jax.parts.schedules import Elapsed
 from hrl_jax.training.episode import Episode, Keys, Player, episode_params, select
 from hrl_jax.training.faults import fault
+from hrl_jax.training.logs import Log, as_metrics, is_finite
 
 RECORDS = 256  # episodes that a run holds on the device before it waits for the host to collect them
 MAX_FRAMES = 2_000_000_000  # per seed: the counters have 32 bits
@@ -41,6 +46,22 @@ class Count(NamedTuple):
 UNLIMITED = Count(MAX_FRAMES, INT32_MAX)
 
 
+class Limits(NamedTuple):
+    """How far one call to the device trains a run."""
+
+    pause: Count  # looked at between batches, so that pausing never changes a run
+    budget: Count  # looked at in every frame
+    first_budget: Count  # that the folder was given, by which schedules go
+    log_width: Any = INT32_MAX  # in the budget's unit
+    hold: Any = False  # whether to stop before a batch that the budget would cut short
+
+    def in_unit(self, count: Count) -> jax.Array:
+        return jnp.where(self.budget.episodes == INT32_MAX, count.frames, count.episodes)
+
+    def elapsed(self, spent: Count) -> Elapsed:
+        return Elapsed(spent.frames, self.in_unit(spent), self.in_unit(self.first_budget))
+
+
 class Run(NamedTuple):
     """All that a run changes. It holds no key: each is derived from the seed and `updates`."""
 
@@ -52,6 +73,8 @@ class Run(NamedTuple):
     records: Any  # [RECORDS + batch, columns] of finished episodes: metrics by name, then which of several environments
     recorded: Any
     fault: Any = None  # where the environment is watched: 0, or what it did wrong
+    held: Any = None  # where a batch has several frames: whether it has stopped for `Limits.hold`
+    log: Any = None
 
 
 class Streams(NamedTuple):
@@ -68,34 +91,65 @@ class Streams(NamedTuple):
         return cls(*split(seed_key(seed), len(cls._fields)))
 
 
-def over(size: int, function: Callable[..., Any], *arguments: Any) -> Any:
+def maybe_vmap(size: int, function: Callable[..., Any], *arguments: Any) -> Any:
     """`vmap` over a leading axis, which for one element is left out: nested vmaps compile to slower code."""
     if size > 1:
         return jax.vmap(function)(*arguments)
     return jax.tree.map(lambda leaf: leaf[None], function(*jax.tree.map(lambda leaf: leaf[0], arguments)))
 
 
-def _player(spaces: Spaces, config: Config, state: Any, count: Count, budget: Count) -> Player:
-    stage = config.schedule.at(count.episodes, count.frames)
-    progress = jnp.maximum(count.frames / budget.frames, count.episodes / budget.episodes)
-    context = Context(spaces, True, stage.behaviour, stage.targets, stage.frozen, progress)
+def _player(spaces: Spaces, config: Config, state: Any, count: Count, limits: Limits) -> tuple[Player, Stage]:
+    stage, first = config.schedule.at(count.episodes, count.frames), limits.first_budget
+    progress = jnp.minimum(jnp.maximum(count.frames / first.frames, count.episodes / first.episodes), 1)
+    context = Context(spaces, True, *stage[:3], progress, stage.root_learns, count.frames)
     params = episode_params(spaces.env, Streams.of(config.seed).env, config.params, count.episodes)
-    return Player(config.learner, state, params, context)
+    return Player(config.learner.at(limits.elapsed(count)), state, params, context), stage
+
+
+_NO_LIMITS = Limits(UNLIMITED, UNLIMITED, UNLIMITED)
+
+
+def _begin(spaces: Spaces, config: Config) -> tuple[Run, Transition]:
+    """Also the shapes of one frame."""
+    zero, (state_key, episode_key) = jnp.int32(0), split(Streams.of(config.seed).init)
+    player, _ = _player(spaces, config, None, Count(zero, zero), _NO_LIMITS)
+    learner = player.learner
+    state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), learner.init(state_key, spaces))
+    like, frame = (player := dataclasses.replace(player, state=state)).shapes()
+    keys = jax.random.split(episode_key, learner.num_envs)
+    episodes = maybe_vmap(learner.num_envs, functools.partial(player.begin, like=like), keys)
+    columns = len(episodes.totals) + (learner.num_envs > 1)
+    records = jnp.zeros((RECORDS + learner.unroll * learner.num_envs, columns), jnp.float32)
+    faults, held = zero if spaces.watched else None, jnp.bool_(False) if learner.batched else None
+    return Run(state, episodes, Count(zero, zero), zero, jnp.int32(-1), records, zero, faults, held), frame
 
 
 def begin(spaces: Spaces, config: Config) -> Run:
-    learner, zero = config.learner, jnp.int32(0)
-    state_key, episode_key = split(Streams.of(config.seed).init)
-    state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), learner.init(state_key, spaces))
-    player = _player(spaces, config, state, Count(zero, zero), UNLIMITED)
-    episodes = over(learner.num_envs, player.begin, jax.random.split(episode_key, learner.num_envs))
-    columns = len(episodes.totals) + (learner.num_envs > 1)
-    records = jnp.zeros((RECORDS + learner.unroll * learner.num_envs, columns), jnp.float32)
-    return Run(state, episodes, Count(zero, zero), zero, jnp.int32(-1), records, zero, zero if spaces.watched else None)
+    """A run before its first frame, without a log."""
+    return _begin(spaces, config)[0]
+
+
+def shapes(spaces: Spaces, config: Config, logs: int) -> tuple[Run, int]:
+    """Those of a run with room for so many logs, and the `widest_product` of its update."""
+
+    def first(config: Config) -> tuple[Run, Transition]:
+        run, frame = _begin(spaces, config)
+        axes = (config.learner.unroll, config.learner.num_envs)
+        return run, jax.tree.map(lambda leaf: jnp.zeros((*axes, *leaf.shape), leaf.dtype), frame)
+
+    def metrics(config: Config, run: Run, batch: Transition) -> dict[str, jax.Array]:
+        return _update(*_player(spaces, config, None, run.spent, _NO_LIMITS), config, run, batch, True)[1]
+
+    run, batch = jax.eval_shape(first, config)
+    traced, names = jax.make_jaxpr(metrics, return_shape=True)(config, run, batch)
+    # One row more, for the open log.
+    log = jax.eval_shape(lambda: Log.empty(list(names), logs + 1)) if logs and names else None
+    return run._replace(log=log), widest_product(traced.jaxpr)
 
 
 def running(run: Run, pause: Count) -> jax.Array:
-    return run.spent.below(pause) & (run.recorded < RECORDS) & (run.diverged < 0)
+    active = run.spent.below(pause) & (run.recorded < RECORDS) & (run.diverged < 0)
+    return active if run.held is None else active & ~run.held
 
 
 def _record(run: Run, ended: jax.Array, totals: dict[str, jax.Array]) -> tuple[jax.Array, jax.Array]:
@@ -124,11 +178,11 @@ def _collect(player: Player, config: Config, run: Run, active: jax.Array, budget
             keys = Keys(*split(jax.random.fold_in(streams.frames, number), 3))
             return player.play(keys, episode, next_params)
 
-        played, transitions, totals = over(learner.num_envs, play, envs, episodes)
+        played, transitions, totals = maybe_vmap(learner.num_envs, play, envs, episodes)
         ended = (transitions.terminated | transitions.truncated).astype(jnp.int32)
         valid = active & Count(count.frames + envs, count.episodes + jnp.cumsum(ended) - ended).below(budget)
         count = Count(count.frames + valid.sum(dtype=jnp.int32), count.episodes + (valid * ended).sum(dtype=jnp.int32))
-        episodes = over(learner.num_envs, select, valid, played, episodes)
+        episodes = maybe_vmap(learner.num_envs, select, valid, played, episodes)
         return (episodes, count), (transitions._replace(valid=valid), totals)
 
     if learner.unroll > 1:
@@ -141,34 +195,79 @@ def _collect(player: Player, config: Config, run: Run, active: jax.Array, budget
 
 
 def _batch_limit(config: Config, spent: Count, budget: Count) -> Count:
-    """Under an episode budget a batch ends with its stage, or one batch could take all the episodes of the next."""
-    if not config.learner.batched or config.learner.depth == 1:
+    """Under an episode budget a batch ends with its phase, or one batch could take all the episodes of the next."""
+    starts = config.schedule.episodes
+    if not config.learner.batched or len(starts) == 0:
         return budget
-    ahead = (config.schedule.stage_two > spent.episodes) & (budget.frames == MAX_FRAMES)
-    next_stage = jnp.where(ahead, config.schedule.stage_two, INT32_MAX).min()
-    return budget._replace(episodes=jnp.minimum(budget.episodes, next_stage))
+    next_phase = jnp.where((starts > spent.episodes) & (budget.frames == MAX_FRAMES), starts, INT32_MAX).min()
+    return budget._replace(episodes=jnp.minimum(budget.episodes, next_phase))
 
 
-def iterate(spaces: Spaces, config: Config, run: Run, pause: Count, budget: Count) -> Run:
-    """Collects one batch and learns from it. A run that is not `running` is left as it is.
+def _rewarded(batch: Transition, rewards: tuple[Any, ...], phase: jax.Array) -> Transition:
+    def paid(reward: Any) -> jax.Array:
+        if not callable(reward):
+            return batch.reward * (reward == "task")
+        own = jax.vmap(jax.vmap(reward))(batch.observation, batch.action, batch.next_observation)
+        if not isinstance(own, jax.Array) or own.shape != batch.reward.shape:
+            raise InputError("a phase's reward must return one number for a frame")
+        return own.astype(jnp.float32)
 
-    `pause` is looked at between batches and `budget` at every frame, so pausing never changes a run.
-    """
-    learner, active = config.learner, running(run, pause)
-    player = _player(spaces, config, learner.deployed(run.state), run.spent, budget)
+    return batch._replace(reward=jnp.stack(list(map(paid, rewards)))[phase]) if rewards else batch
+
+
+def _update(
+    player: Player, stage: Stage, config: Config, run: Run, batch: Transition, active: Any
+) -> tuple[Any, dict[str, jax.Array]]:
+    learner, key = player.learner, jax.random.fold_in(Streams.of(config.seed).update, run.updates)
+    if stage.root_learns is not True:
+        active &= stage.root_learns | ~jnp.all(stage.frozen)
+        batch = batch._replace(valid=batch.valid & active)
+    context = player.context._replace(memory=run.episodes.memory)
+    state, metrics = learner.update(run.state, _rewarded(batch, config.schedule.rewards, stage.phase), key, context)
+    return state if learner.ignores_invalid else select(active, state, run.state), as_metrics(metrics, learner.label())
+
+
+def iterate(spaces: Spaces, config: Config, run: Run, limits: Limits) -> tuple[Run, dict[str, jax.Array]]:
+    """Collects one batch and learns from it. Also returns the update's metrics. A run that is not `running` stays."""
+    learner, active, budget = config.learner, running(run, limits.pause), limits.budget
+    player, stage = _player(spaces, config, learner.deployed(run.state), run.spent, limits)
     played, batch, totals = _collect(player, config, run, active, _batch_limit(config, run.spent, budget))
-    key = jax.random.fold_in(Streams.of(config.seed).update, run.updates)
-    state, loss = learner.update(run.state, batch, key, player.context)
-    if not learner.ignores_invalid:
-        state = select(active, state, run.state)
-    healthy = jnp.isfinite(loss) & jnp.all(jnp.isfinite(batch.reward) | ~batch.valid)
+    if run.held is not None:
+        held = limits.hold & active & ~played.spent.below(budget) & ~batch.valid.all()
+        episodes, spent = select(held, (run.episodes, run.spent), (played.episodes, played.spent))
+        played = played._replace(episodes=episodes, spent=spent, held=run.held | held)
+        active, batch = active & ~held, batch._replace(valid=batch.valid & ~held)
+    state, metrics = _update(player, stage, config, run, batch, active)
+    healthy = is_finite(metrics) & jnp.all(jnp.isfinite(batch.reward) | ~batch.valid)
     diverged = jnp.where(active & ~healthy, played.spent.frames, run.diverged)
     records, recorded = _record(run, batch.valid & (batch.terminated | batch.truncated), totals)
     played = played._replace(state=state, updates=run.updates + active, diverged=diverged)
     if spaces.watched:
         limit = player.params.max_steps_in_episode
         limit = jnp.where(budget.frames < MAX_FRAMES, limit, jnp.minimum(limit, MAX_STEPS))
-        watch = functools.partial(over, learner.num_envs, functools.partial(fault, spaces, limit=limit))
-        faults = batch.valid * over(learner.unroll, watch, batch, totals["steps"])
+        watch = functools.partial(maybe_vmap, learner.num_envs, functools.partial(fault, spaces, limit=limit))
+        faults = batch.valid * maybe_vmap(learner.unroll, watch, batch, totals["steps"])
         played = played._replace(fault=jnp.maximum(run.fault, faults.max()))
-    return played._replace(records=records, recorded=recorded)
+    return played._replace(records=records, recorded=recorded, log=run.log and run.log.add(metrics, active)), metrics
+
+
+def advance(spaces: Spaces, width: int, updates: int, configs: Config, runs: Run, limits: Limits) -> Run:
+    """Up to so many `updates` of each of `width` runs. A run waits at the end of a log, which is then closed."""
+
+    def log_end(run: Run, limits: Limits) -> Count:
+        left = limits.log_width - limits.in_unit(run.spent) % limits.log_width
+        ends = (spent + jnp.minimum(left, most - spent) for spent, most in zip(run.spent, limits.budget, strict=True))
+        by_frames = limits.budget.episodes == INT32_MAX
+        return Count(*map(jnp.where, (by_frames, ~by_frames), ends, UNLIMITED))
+
+    def close(run: Run, end: Count) -> Run:
+        return run._replace(log=run.log.close(~run.spent.below(end) | (run.diverged >= 0), *run.spent, run.updates))
+
+    def update(_: Any, runs: Run) -> Run:
+        return maybe_vmap(width, lambda *each: iterate(spaces, *each)[0], configs, runs, limits)
+
+    if runs.log is None:
+        return lax.fori_loop(0, updates, update, runs)
+    ends = maybe_vmap(width, log_end, runs, limits)
+    limits = limits._replace(pause=Count(*map(jnp.minimum, limits.pause, ends)))
+    return maybe_vmap(width, close, lax.fori_loop(0, updates, update, runs), ends)

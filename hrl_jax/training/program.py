@@ -1,12 +1,9 @@
 """The compiled functions that begin, advance and evaluate a block of runs on the local devices."""
 
-import contextlib
 import dataclasses
 import functools
-import gc
 import math
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,30 +12,13 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from hrl_jax.backend.kernel import as_one_kernel, compiler_options
 from hrl_jax.backend.lanes import run_in_lanes
+from hrl_jax.backend.tuning import Backend, tracing_alone
 from hrl_jax.learners.base import Spaces
+from hrl_jax.parts.schedules import Elapsed
 from hrl_jax.training import loop
 from hrl_jax.training.evaluation import Deployed, Evaluation, Scores, expected_scores, sampled_scores
-from hrl_jax.training.loop import Config, Count, Run
-
-_LANE_BYTES = 2**27  # the most that all lanes may hold, for runs too large to have the full number
-_FRAMES_PER_CHECK = 16  # between looks at which lanes are done
-_TRACING = threading.Lock()
-_NO_EVALUATION = Evaluation((), None)
-
-
-@contextlib.contextmanager
-def _tracing() -> Iterator[None]:
-    """Threads compile side by side but trace in turn. Collecting garbage meanwhile is slow, and has crashed JAX."""
-    with _TRACING:
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
-            yield
-        finally:
-            if collecting:
-                gc.enable()
+from hrl_jax.training.loop import Config, Count, Limits, Run
 
 
 def nbytes(tree: Any) -> int:
@@ -51,19 +31,18 @@ def shapes(tree: Any, *rows: int) -> Any:
 
 
 @dataclasses.dataclass(frozen=True)
-class CompileKey:
-    """What a compilation is for. Runs of one kind differ only in the values of their `Config`."""
+class TrainingKey:
+    """What training is compiled for. Runs with one key differ only in the values of their `Config`."""
 
     spaces: Spaces
-    evaluation: Evaluation
     structure: Any
     leaves: tuple[jax.ShapeDtypeStruct, ...]
-    devices: tuple[Any, ...]
+    backend: Backend
+    logs: int
 
-    @classmethod
-    def of(cls, spaces: Spaces, evaluation: Evaluation, config: Config, devices: Any) -> "CompileKey":
-        leaves, structure = jax.tree.flatten(shapes(config))
-        return cls(spaces, evaluation, structure, tuple(leaves), tuple(devices))
+    @property
+    def training(self) -> "TrainingKey":
+        return TrainingKey(self.spaces, self.structure, self.leaves, self.backend, self.logs)
 
     @property
     def config(self) -> Config:
@@ -71,11 +50,8 @@ class CompileKey:
 
     @property
     def run(self) -> Run:
-        return _run_shapes(self)
-
-    @property
-    def on_cpu(self) -> bool:
-        return self.devices[0].platform == "cpu"
+        """The shapes of one run."""
+        return _traced(self.training)[0]
 
     @property
     def agent(self) -> Any:
@@ -84,114 +60,126 @@ class CompileKey:
 
     @property
     def lanes(self) -> int:
-        """How many runs a CPU steps together. It never depends on the sweep, and so neither does rounding."""
-        if self.config.learner.batched:
-            return 1
-        return min(self.config.learner.cpu_lanes, 2 ** max((_LANE_BYTES // nbytes(self.run)).bit_length() - 1, 0))
+        return self.backend.lanes(self.config.learner.batched, nbytes(self.run), _traced(self.training)[1])
 
     @property
     def granule(self) -> int:
         """A block's rows are a multiple of this."""
-        return len(self.devices) * (self.lanes if self.on_cpu else 1)
+        return len(self.backend.devices) * self.lanes
+
+
+@dataclasses.dataclass(frozen=True)
+class CompileKey(TrainingKey):
+    """What the runs of a block share: how they train, and how they are evaluated."""
+
+    evaluation: Evaluation
+
+    @classmethod
+    def of(cls, spaces: Spaces, evaluation: Evaluation, config: Config, devices: Any, logs: int) -> "CompileKey":
+        leaves, structure = jax.tree.flatten(shapes(config))
+        return cls(spaces, structure, tuple(leaves), Backend.of(devices), logs, evaluation)
 
 
 @functools.lru_cache(maxsize=256)
-def _run_shapes(kind: CompileKey) -> Run:
-    with kind.spaces.tracing():
-        return jax.eval_shape(functools.partial(loop.begin, kind.spaces), kind.config)
+def _traced(key: TrainingKey) -> tuple[Run, int]:
+    with key.spaces.tracing():
+        return loop.shapes(key.spaces, key.config, key.logs)
 
 
-def _kernel(kind: CompileKey, function: Callable[[Any, Any], Any], carry: Any, constants: Any) -> Any:
-    return as_one_kernel(function, carry, constants) if kind.on_cpu else function(carry, constants)
-
-
-def begin(kind: CompileKey, configs: Config) -> Run:
-    one = functools.partial(loop.begin, kind.spaces)
+def begin(key: TrainingKey, configs: Config) -> Run:
+    one = functools.partial(loop.begin, key.spaces)
     # On a CPU, the batched QR of an orthogonal initialiser waits on XLA's own threads: two at once deadlock.
-    return lax.map(one, configs) if kind.on_cpu else jax.vmap(one)(configs)
+    return lax.map(one, configs) if key.backend.on_cpu else jax.vmap(one)(configs)
 
 
-def advance(kind: CompileKey, runs: Run, configs: Config, pause: Count, budget: Count, queue: jax.Array) -> Run:
+def start_from(key: TrainingKey, states: Any, configs: Config, agents: Any) -> Any:
+    return jax.vmap(lambda state, config, agent: config.learner.starting_from(state, agent))(states, configs, agents)
+
+
+def reuse_options(key: TrainingKey, states: Any, configs: Config, agents: Any) -> Any:
+    return jax.vmap(lambda state, config, agent: config.learner.with_options(state, agent))(states, configs, agents)
+
+
+def advance(key: TrainingKey, runs: Run, configs: Config, limits: Limits, queue: jax.Array) -> Run:
     """Trains each run until its pause. `queue` orders a device's rows, those with work to do first."""
-    stride = 1 if kind.on_cpu and configs.learner.batched else max(_FRAMES_PER_CHECK // configs.learner.unroll, 1)
-    width = kind.lanes if kind.on_cpu else len(queue)
-    iterate = functools.partial(loop.over, width, functools.partial(loop.iterate, kind.spaces))
+    backend, learner = key.backend, configs.learner
+    width, stride = key.lanes if backend.tuned else len(queue), backend.stride(learner.batched, learner.unroll)
 
     def stride_on(lanes: tuple[Any, ...]) -> tuple[Any, ...]:
-        runs, configs, pause, budget = lanes
-        return lax.fori_loop(0, stride, lambda _, runs: iterate(configs, runs, pause, budget), runs), *lanes[1:]
+        runs, configs, limits = lanes
+        return loop.advance(key.spaces, width, stride, configs, runs, limits), configs, limits
 
     def running(lanes: tuple[Any, ...]) -> jax.Array:
-        return loop.running(lanes[0], lanes[2])
+        return loop.running(lanes[0], lanes[2].pause)
 
     def train(runs: Run, constants: tuple[Any, ...]) -> Run:
         queue, *settings = constants
         block = (runs, *settings)
         return run_in_lanes(stride_on, running, block, queue, running(block).sum(dtype=jnp.int32), width)[0]
 
-    return _kernel(kind, train, runs, (queue, configs, pause, budget))
+    return backend.fused(train, runs, (queue, configs, limits))
 
 
-def evaluate(kind: CompileKey, agents: Deployed) -> Scores:
-    """[rows, modes] of each metric."""
-    rows = len(agents.live)
-    if kind.evaluation.episodes is None:
-        score: Callable[..., Scores] = functools.partial(expected_scores, kind.spaces, kind.evaluation)
-        together: tuple[int, ...] = (kind.lanes if kind.on_cpu else rows,)
-    else:
-        # A CPU plays one agent's episodes side by side, so that no agent waits for a slower one.
-        one = functools.partial(sampled_scores, kind.spaces, kind.evaluation)
-        score, together = (one, ()) if kind.on_cpu else (jax.vmap(one), (rows,))
-    batches = jax.tree.map(lambda leaf: leaf.reshape(rows // math.prod(together), *together, *leaf.shape[1:]), agents)
-    scores = _kernel(kind, lambda _, batches: lax.map(score, batches), None, batches)
-    return {name: score.reshape(rows, -1) for name, score in scores.items()}
+@dataclasses.dataclass(frozen=True)
+class Evaluate:
+    """The function that gives [rows, modes] of each metric."""
+
+    evaluation: Evaluation
+
+    def __call__(self, key: TrainingKey, agents: Deployed) -> Scores:
+        rows, tuned = len(agents.live), key.backend.tuned
+        if self.evaluation.episodes is None:
+            score: Callable[..., Scores] = functools.partial(expected_scores, key.spaces, self.evaluation)
+            together: tuple[int, ...] = (key.lanes if tuned else rows,)
+        else:
+            # A CPU plays one agent's episodes side by side, so that no agent waits for a slower one.
+            one = functools.partial(sampled_scores, key.spaces, self.evaluation)
+            score, together = (one, ()) if tuned else (jax.vmap(one), (rows,))
+        batches = jax.tree.map(lambda x: x.reshape(rows // math.prod(together), *together, *x.shape[1:]), agents)
+        scores = key.backend.fused(lambda _, batches: lax.map(score, batches), None, batches)
+        return {name: score.reshape(rows, -1) for name, score in scores.items()}
 
 
 class Program:
-    """A kind's functions for blocks of `rows` runs. Each is compiled when it is first asked for."""
+    """The functions above, for blocks of `rows` runs. Each is compiled when it is first asked for."""
 
-    def __init__(self, kind: CompileKey, rows: int) -> None:
-        self.kind, self.rows = kind, rows
-        self.sharding = NamedSharding(Mesh(np.array(kind.devices), "runs"), PartitionSpec("runs"))
+    def __init__(self, key: TrainingKey, rows: int) -> None:
+        self.key, self.rows = key, rows
+        self.sharding = NamedSharding(Mesh(np.array(key.backend.devices), "runs"), PartitionSpec("runs"))
         self.allowance = 256  # the frames that a run is given in one call; tuned by its callers as they go
         self._compiled: dict[Callable[..., Any], Any] = {}
 
     @property
     def queued(self) -> bool:
         """Whether runs take turns in the lanes."""
-        return self.kind.on_cpu and self.rows > self.kind.granule
+        return self.key.backend.tuned and self.rows > self.key.granule
 
     def arguments(self, function: Callable[..., Any]) -> tuple[Any, ...]:
         number, flag = jax.ShapeDtypeStruct((), np.int32), jax.ShapeDtypeStruct((), bool)
-        config, run, count = self.kind.config, self.kind.run, Count(number, number)
-        by_function: dict[Callable[..., Any], tuple[Any, ...]] = {
+        config, run, agent, count = self.key.config, self.key.run, self.key.agent, Count(number, number)
+        by_function: dict[Any, tuple[Any, ...]] = {
             begin: (config,),
-            advance: (run, config, count, count, number),
-            evaluate: (Deployed(config, self.kind.agent, number, number, flag),),
+            start_from: (run.state, config, agent),
+            reuse_options: (run.state, config, agent),
+            advance: (run, config, Limits(count, count, count, number, flag), number),
+            Evaluate: (Deployed(config, agent, number, Elapsed(number, number, number), number, flag),),
         }
-        return shapes(by_function[function], self.rows)
+        return shapes(by_function[Evaluate if isinstance(function, Evaluate) else function], self.rows)
 
     def jitted(self, function: Callable[..., Any]) -> Any:
         mesh, spec = self.sharding.mesh, self.sharding.spec
         # Plain sharding would make every device wait for the others in each turn of a loop.
         mapped = jax.shard_map(
-            functools.partial(function, self.kind), mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False
+            functools.partial(function, self.key), mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False
         )
-        donated = (0,) if function is advance else ()
+        donated = (0,) if function in (advance, start_from, reuse_options) else ()
         return jax.jit(mapped, in_shardings=self.sharding, out_shardings=self.sharding, donate_argnums=donated)
-
-    def _compile(self, function: Callable[..., Any]) -> Any:
-        with _tracing(), self.kind.spaces.tracing():
-            lowered = self.jitted(function).lower(*self.arguments(function))
-        return lowered.compile(compiler_options(lowered) if self.kind.on_cpu else None)
 
     def compiled(self, function: Callable[..., Any]) -> Any:
         if function not in self._compiled:
-            if function is evaluate or self.kind.evaluation == _NO_EVALUATION:
-                self._compiled[function] = self._compile(function)
-            else:  # Training is compiled once, however its agents are evaluated.
-                training = program(dataclasses.replace(self.kind, evaluation=_NO_EVALUATION), self.rows)
-                self._compiled[function] = training.compiled(function)
+            with tracing_alone(), self.key.spaces.tracing():
+                lowered = self.jitted(function).lower(*self.arguments(function))
+            self._compiled[function] = lowered.compile(self.key.backend.compiler_options(lowered))
         return self._compiled[function]
 
     def memory(self, function: Callable[..., Any]) -> int:
@@ -206,8 +194,8 @@ class Program:
         return jax.block_until_ready(self.compiled(function)(*self.put(arguments)))
 
 
-program: Any = functools.lru_cache(maxsize=16)(Program)
-"""The same `Program` for the same kind and size, so that a repeated sweep compiles nothing.
+program: Any = functools.lru_cache(maxsize=12)(Program)
+"""The same `Program` for the same key and size, so that a repeated sweep compiles nothing.
 
 Few are kept. On a CPU each holds up to about 3,500 memory maps, and XLA crashes at Linux's limit of 65,530.
 """

@@ -7,7 +7,7 @@ import pandas as pd
 from gymnax.wrappers.purerl import LogWrapper
 
 import hrl_jax as hrl
-from hrl_jax.storage.manifest import ExperimentProtocol
+from hrl_jax.storage.protocol import ExperimentProtocol
 from hrl_jax.sweeps.grid import Grid
 
 

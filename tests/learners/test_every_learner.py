@@ -75,7 +75,7 @@ def test_a_time_limit_is_not_learned_as_an_end_by_hac():
     runs = hrl.sweep(learner, Line(), grid={"env.distance": [0, 0.5]}, seeds=1, frames=60_000, evals=0, records=False)
     for distance, value in ((0, 0), (0.5, -10)):
         agent = runs.agent(env_distance=distance)
-        (level,), (pair,) = learner.ladder(agent.spaces), agent.state.levels
+        (level,), (pair,) = learner._levels(agent.spaces), agent.state.levels
         view = level.view(np.zeros(1), np.full(1, distance))
         assert level.value(pair.critic.params, view, np.zeros(1)) == pytest.approx(value, abs=0.4)
 

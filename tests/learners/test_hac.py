@@ -29,9 +29,9 @@ def history(capacity=16):
     return History.empty(jax.tree.map(lambda leaf: leaf[0], frames), capacity).add(frames, new, np.ones(8, bool))
 
 
-def shares(lessons):
+def shares(draw_transition):
     """Of each (state, goal, command, reward, next state, done)."""
-    table = np.column_stack([np.reshape(leaf, len(KEYS)) for leaf in lessons[:6]]).astype(float).round(2)
+    table = np.column_stack([np.reshape(leaf, len(KEYS)) for leaf in draw_transition[:6]]).astype(float).round(2)
     rows, counts = np.unique(table, axis=0, return_counts=True)
     return dict(zip(map(tuple, rows.tolist()), counts / len(KEYS), strict=True))
 
@@ -39,7 +39,7 @@ def shares(lessons):
 def sampled(level, hindsight_goals, past=None):
     spaces = (SPACE, None if level else SPACE)
     return shares(
-        jax.vmap(lambda key: hindsight.sample_lesson(key, past or history(), level, spaces, hindsight_goals, 3))(KEYS)
+        jax.vmap(lambda key: hindsight.sample_command(key, past or history(), level, spaces, hindsight_goals, 3))(KEYS)
     )
 
 
@@ -77,15 +77,15 @@ def test_single_frames_keep_the_commanded_subgoal():
 @given(st.lists(st.integers(0, 2), min_size=40, max_size=40))
 def test_a_ring_gives_only_whole_commands_with_goals_from_their_own_attempt(authorities):
     new = np.array([0, *authorities[1:]])[:, None] <= np.arange(3)
-    spans, lessons = new.cumsum(0), jax.device_get(from_a_ring(new))
-    for level, made in enumerate(lessons):
+    spans, draw_transition = new.cumsum(0), jax.device_get(from_a_ring(new))
+    for level, made in enumerate(draw_transition):
         start, goal, end = (leaf[made.valid, 0].astype(int) for leaf in (made.state, made.goal, made.next_state))
         assert (start >= 40 - 12).all()
         assert (
             new[start, level + 1] & new[end, level + 1] & (spans[end, level + 1] == spans[start, level + 1] + 1)
         ).all()
         assert ((goal < 0) | ((goal > 40 - 12) & (spans[goal - 1, level] == spans[start, level]))).all()
-    assert lessons[1].valid.all()
+    assert draw_transition[1].valid.all()
 
 
 @jax.jit
@@ -95,7 +95,7 @@ def from_a_ring(new):
     past = History.empty(jax.tree.map(lambda leaf: leaf[0], frames), 12)
     for part in np.arange(40).reshape(4, 10):
         past = past.add(*jax.tree.map(lambda leaf, part=part: leaf[part], (frames, new)), np.ones(10, bool))
-    sample = functools.partial(hindsight.sample_lesson, history=past, hindsight_goals=2, penalty=1)
+    sample = functools.partial(hindsight.sample_command, history=past, hindsight_goals=2, penalty=1)
     return [jax.vmap(functools.partial(sample, level=level, spaces=(SPACE, None)))(KEYS[:200]) for level in (0, 1)]
 
 
@@ -129,7 +129,7 @@ def test_subgoals_are_tested_at_the_stated_rate():
 
 def test_values_and_targets_are_bounded():
     learner = small("hac", attempts=5, discount=1)
-    level, (pair, _) = learner.ladder(spaces := spaces_of(Line()))[0], learner.init(seed_key(0), spaces).levels
+    level, (pair, _) = learner._levels(spaces := spaces_of(Line()))[0], learner.init(seed_key(0), spaces).levels
     view = jnp.ones((3, 3))
     batch = Batch(view, view[:, :1], view, jnp.float32([-1, -5, 0]), np.array([False, True, True]), True)
     np.testing.assert_allclose(learner.target(level, pair, batch), [-1.067, -5, 0], atol=1e-3)
@@ -142,7 +142,7 @@ def test_values_and_targets_are_bounded():
 )
 def test_the_default_attempts_are_levys_and_a_replay_is_small(name, attempts):
     spaces = spaces_of(name)
-    assert [hrl.HAC(levels=levels).ladder(spaces)[0].attempts for levels in (2, 3)] == [attempts, 10]
+    assert [hrl.HAC(levels=levels)._levels(spaces)[0].attempts for levels in (2, 3)] == [attempts, 10]
     assert nbytes(jax.eval_shape(lambda: hrl.HAC(levels=3).init(seed_key(0), spaces))) < 100e6
 
 

@@ -5,7 +5,7 @@ import pytest
 from helpers import BUILT_IN, CORRIDOR, Counter, Tape, small, small_task
 
 import hrl_jax as hrl
-from hrl_jax.storage.manifest import ExperimentProtocol
+from hrl_jax.storage.protocol import ExperimentProtocol
 from hrl_jax.sweeps.grid import Grid
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from hrl_jax.analysis.data.results import Results
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.settings import as_number
+from hrl_jax.parts.schedules import Elapsed
 from hrl_jax.storage.blocks import from_host, open_block
 from hrl_jax.storage.jobs import Job, restore_job
 from hrl_jax.storage.manifest import GridPoint
@@ -42,8 +43,8 @@ def stored_states(results: Results, job: str, seeds: np.ndarray, group: str = "a
 
 def deployed(
     results: Results, setting: GridPoint, job: Job, seeds: np.ndarray, number: int | None = None
-) -> tuple[Any, Any]:
-    """The learner states and environment parameters [seeds, ...] at the end, or at an evaluation."""
+) -> tuple[Any, Any, Elapsed]:
+    """The learner states, environment parameters and training [seeds, ...] at the end, or at an evaluation."""
     protocol = results.protocol
     last = protocol.segments - 1
     number = last if number is None else as_number("eval", number, int, -protocol.segments, last) % protocol.segments
@@ -51,21 +52,26 @@ def deployed(
         raise InputError("only the last agents were kept; run the sweep with snapshots on to keep each evaluation's")
     for seed in seeds[results.reader.segments(setting.job, seeds) <= number][:1]:
         raise InputError(f"seed {seed} has not got that far yet; repeat the sweep to finish it")
-    if number == last:
-        episodes = results.reader.read("episodes", setting.job, seeds, dtype=float)
-    else:
-        episodes = results.read_evals("episodes", setting, seeds, np.array([number]))[:, 0]
+    counts = {
+        name: np.int32(
+            results.reader.read(name, setting.job, seeds, dtype=float)
+            if number == last
+            else results.read_evals(name, setting, seeds, np.array([number]))[:, 0]
+        )
+        for name in loop.Count._fields
+    }
+    elapsed = Elapsed(counts["frames"], counts[protocol.unit], np.full(len(seeds), protocol.first_size, np.int32))
     leaves = stored_states(results, setting.job, seeds, "agents" if number == last else f"snapshots/{number}")
 
     def params(seed: Any, episodes: Any) -> Any:
-        return Deployed(job.config._replace(seed=seed), None, episodes, 0, True).params(job.spaces)
+        return Deployed(job.config._replace(seed=seed), None, episodes, elapsed, 0, True).params(job.spaces)
 
-    return from_host(leaves, state_shapes(job)), jax.vmap(params)(seeds.astype(np.int32), episodes.astype(np.int32))
+    return from_host(leaves, state_shapes(job)), jax.vmap(params)(seeds.astype(np.int32), counts["episodes"]), elapsed
 
 
 def agent(results: Results, setting: GridPoint, job: Job, seed: int, number: int | None, mode: Any) -> Agent:
     mode = job.learner.check_mode(setting.deployment if mode is None else mode)
-    state, params = jax.tree.map(
+    state, params, elapsed = jax.tree.map(
         lambda leaf: jax.numpy.asarray(leaf[0]), deployed(results, setting, job, np.array([seed]), number)
     )
-    return Agent(job.learner, state, job.env_spec.env, params, mode, job.spaces)
+    return Agent(job.learner.at(elapsed), state, job.env_spec.env, params, mode, job.spaces)

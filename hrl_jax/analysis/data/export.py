@@ -16,8 +16,10 @@ _ROWS_PER_PIECE = 1_000_000
 
 
 def _pieces(results: Results, what: str, as_text: bool) -> Iterator[pa.Table]:
-    dataset = results.evals if what == "evals" else results.episodes
-    per_seed = int(np.prod([size for name, size in dataset.sizes.items() if name not in (*results.grid, "seed")]))
+    dataset = getattr(results, what)
+    per_seed = int(
+        np.prod([size for name, size in dataset.sizes.items() if name not in (*results.grid, "point", "seed")])
+    )
     labels = {}
     for key, values in results.grid.items():
         column = values if len(set(map(type, values))) == 1 else list(map(str, values))
@@ -26,8 +28,11 @@ def _pieces(results: Results, what: str, as_text: bool) -> Iterator[pa.Table]:
     for setting in results.manifest.settings if per_seed else ():
         places = {key: values.index(setting.labels[key]) for key, values in results.grid.items()}
         for first in range(0, len(results.seeds), step):
-            frame = dataset.isel(places | {"seed": slice(first, first + step)}, drop=True).to_dataframe().reset_index()
-            frame = frame[frame["frames"].notna()].astype(dict.fromkeys(frame.filter(["frames", "episodes"]), int))
+            part = dataset.isel(results.position(setting) | {"seed": slice(first, first + step)})
+            frame = part.reset_coords(drop=True).to_dataframe().reset_index()
+            frame = frame[frame["frames"].notna()].astype(
+                dict.fromkeys(frame.filter(["frames", "episodes", "updates"]), int)
+            )
             piece = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
             for position, (key, place) in enumerate(places.items()):
                 piece = piece.add_column(position, key, pa.repeat(labels[key][place], len(piece)))
@@ -35,7 +40,7 @@ def _pieces(results: Results, what: str, as_text: bool) -> Iterator[pa.Table]:
 
 
 def export(results: Results, path: str | Path, what: str) -> Path:
-    path, what = Path(path), match_name(what, ("evals", "episodes"), "table")
+    path, what = Path(path), match_name(what, ("evals", "episodes", "updates"), "table")
     writers = {".csv": csv.CSVWriter, ".parquet": parquet.ParquetWriter}
     suffix = match_name(path.suffix, writers, "file type")
     pieces = _pieces(results, what, suffix == ".csv")

@@ -56,7 +56,7 @@ class Metric:
     def _evals(self, setting: GridPoint, name: str) -> np.ndarray:
         results = self.results
         values = results.read_evals(
-            name, setting, results.seeds, np.arange(results.protocol.evals), [self.mode or setting.deployment]
+            name, setting, results.seeds, np.arange(results.protocol.evaluations), [self.mode or setting.deployment]
         )
         return values.reshape(values.shape[:2]).astype(float)
 
@@ -93,8 +93,10 @@ class Metric:
             parts = self._over_episodes(setting, lambda e: e.area() if by_frames else e.final(most * e.slots))
             return self._of_sound_runs(setting, parts)
         values = self._evals(setting, self.name)
-        scores = Scores.plain(values.mean(1))._replace(share=self._shares(setting, values).mean(1))
-        return self._of_sound_runs(setting, scores)
+        # Evaluations are unevenly spaced in a sweep that was trained on.
+        weights = np.diff([0, *(segment.end for segment in self.results.protocol.timetable)])
+        height, share = (np.average(each, 1, weights) for each in (values, self._shares(setting, values)))
+        return self._of_sound_runs(setting, Scores.plain(height)._replace(share=share))
 
     def regret(self, setting: GridPoint) -> Scores:
         """The training steps beyond what an optimal agent would take in as many episodes."""

@@ -23,6 +23,7 @@ from hrl_jax.storage.blocks import Timing
 from hrl_jax.storage.folder import Folder
 from hrl_jax.storage.jobs import Job
 from hrl_jax.storage.manifest import GridPoint, Manifest, from_ranges
+from hrl_jax.training.logs import COUNTS
 
 NOT_APPLICABLE = "-"
 _FIRST_METRICS = ("steps", "return", "success")
@@ -87,10 +88,25 @@ class Results:
     @functools.cached_property
     def in_grid_order(self) -> list[GridPoint]:
         """Every point of the grid, even those that differ only in a key that they ignore."""
-        places = [{label: place for place, label in enumerate(labels)} for labels in self.grid.values()]
-        return sorted(
-            self.manifest.settings, key=lambda s: [p[s.labels[k]] for k, p in zip(self.grid, places, strict=True)]
-        )
+        return sorted(self.manifest.settings, key=lambda setting: list(self.position(setting).values()))
+
+    @functools.cached_property
+    def listed(self) -> list[str]:
+        """The keys that vary together along the dimension "point". A single one is a dimension of its own."""
+        return self.manifest.listed * (len(self.manifest.listed) > 1)
+
+    @functools.cached_property
+    def _axes(self) -> dict[str, dict[Any, int]]:
+        """The place of each label along each dimension of the grid."""
+        axes = {key: labels for key, labels in self.grid.items() if key not in self.listed}
+        if self.listed:
+            axes["point"] = [tuple(setting.labels[key] for key in self.listed) for setting in self.manifest.settings]
+        return {name: {label: n for n, label in enumerate(dict.fromkeys(labels))} for name, labels in axes.items()}
+
+    def position(self, setting: GridPoint) -> dict[str, int]:
+        """A setting's place along each dimension of the grid."""
+        labels = {"point": tuple(setting.labels[key] for key in self.listed)} | setting.labels
+        return {name: places[labels[name]] for name, places in self._axes.items()}
 
     @functools.cached_property
     def settings(self) -> list[GridPoint]:
@@ -246,24 +262,27 @@ class Results:
 
     def _variable(self, inner: dict[str, int], dtype: type, read: Callable[..., np.ndarray]) -> xr.Variable:
         """Over the grid's keys, the seeds and `inner`, from `read(setting, seeds, *inner positions)`."""
-        by_labels = {tuple(s.labels[key] for key in self.grid): s for s in self.manifest.settings}
-        axes = list(self.grid.values())
+        by_place = {tuple(self.position(setting).values()): setting for setting in self.manifest.settings}
+        axes = self._axes
 
         def read_all(*positions: np.ndarray) -> np.ndarray:
             values: np.ndarray = np.full(list(map(len, positions)), np.nan, dtype)
             outer, (seeds, *rest) = positions[: len(axes)], positions[len(axes) :]
             for place in itertools.product(*map(range, values.shape[: len(axes)])) if values.size else ():
-                labels = tuple(axis[index[at]] for axis, index, at in zip(axes, outer, place, strict=True))
-                if labels in by_labels:
-                    values[place] = read(by_labels[labels], self.seeds[seeds], *rest).reshape(values[place].shape)
+                if setting := by_place.get(tuple(index[at] for index, at in zip(outer, place, strict=True))):
+                    values[place] = read(setting, self.seeds[seeds], *rest).reshape(values[place].shape)
             return values
 
-        sizes = {key: len(labels) for key, labels in self.grid.items()} | {"seed": len(self.seeds)} | inner
+        sizes = {key: len(labels) for key, labels in axes.items()} | {"seed": len(self.seeds)} | inner
         return lazy_variable(sizes, dtype, read_all)
 
     def _dataset(self, variables: dict[str, xr.Variable], **coordinates: Any) -> xr.Dataset:
-        grid = {key: _coordinate(labels) for key, labels in self.grid.items()}
-        return xr.Dataset(variables, grid | {"seed": self.seeds} | coordinates)
+        grid = {key: _coordinate(labels) for key, labels in self.grid.items() if key not in self.listed}
+        dataset = xr.Dataset(variables, grid | {"seed": self.seeds} | coordinates)
+        if not self.listed:
+            return dataset
+        points = pd.MultiIndex.from_tuples(list(self._axes["point"]), names=self.listed)
+        return dataset.assign_coords(xr.Coordinates.from_pandas_multiindex(points, "point"))
 
     @functools.cached_property
     def episodes(self) -> xr.Dataset:
@@ -288,7 +307,7 @@ class Results:
         The variables are the metrics of `episodes`, `excess_steps` over the exact optimum where that is known, and
         the `frames` and `episodes` of training before the evaluation.
         """
-        modes, inner = np.array(self.modes or ["sme"]), {"eval": self.protocol.evals}
+        modes, inner = np.array(self.modes or ["sme"]), {"eval": self.protocol.evaluations}
 
         def read(
             name: str, setting: GridPoint, seeds: np.ndarray, evals: np.ndarray, columns: Any = slice(None)
@@ -302,4 +321,37 @@ class Results:
         variables |= {
             name: self._variable(inner, float, functools.partial(read, name)) for name in ("frames", "episodes")
         }
-        return self._dataset(variables, eval=np.arange(self.protocol.evals), **({"mode": modes} if self.modes else {}))
+        return self._dataset(
+            variables, eval=np.arange(self.protocol.evaluations), **({"mode": modes} if self.modes else {})
+        )
+
+    @property
+    def most_logs(self) -> int:
+        return max((header.logs for header in self.reader.headers.values()), default=0)
+
+    @property
+    def update_metrics(self) -> list[str]:
+        return sorted(self.reader.variables("update_"), key=lambda name: (name != "loss", name))
+
+    def read_logs(self, metric: str, setting: GridPoint, seeds: np.ndarray, logs: np.ndarray) -> np.ndarray:
+        """[seeds, logs] of a metric of the updates, or of one of the counts."""
+        if metric in COUNTS:
+            return self.reader.read(f"{metric}_at_log", setting.job, seeds, logs, dtype=float)
+        return self.reader.read(f"update_{metric}", setting.job, seeds, logs)
+
+    @functools.cached_property
+    def updates(self) -> xr.Dataset:
+        """The metrics that the learners' `update` returns, over the grid's keys, `seed` and `log`.
+
+        Each is the mean over the updates of one log. `frames`, `episodes` and `updates` are the counts at its end. A
+        log has at least one update, so a short run has fewer logs, and is padded with NaN. A metric with the name of
+        a grid key is called `update_NAME`.
+        """
+        inner = {"log": self.most_logs}
+        variables = {
+            f"update_{name}" if name in self.grid else name: self._variable(
+                inner, float if name in COUNTS else np.float32, functools.partial(self.read_logs, name)
+            )
+            for name in (*self.update_metrics, *COUNTS)
+        }
+        return self._dataset(variables, log=np.arange(self.most_logs))

@@ -23,7 +23,6 @@ from hrl_jax.envs.contract import OptionalParts
 from hrl_jax.exact import Execution
 from hrl_jax.hierarchy import Mode
 from hrl_jax.learners import SkillChaining
-from hrl_jax.parts.networks import features
 from hrl_jax.storage.manifest import GridPoint
 from hrl_jax.training.agent import Agent
 
@@ -84,7 +83,7 @@ def initiation_maps(agent: Agent) -> Figure:
     layout = layout_of(agent.env)
     if not isinstance(agent.learner, SkillChaining):
         raise InputError(f"only skill-chaining learns initiation sets, and not {agent.learner.label()}")
-    inside = np.asarray(agent.state.sets.contain(features(agent.spaces, jnp.arange(len(layout.cells)))))
+    inside = np.asarray(agent.state.sets.contain(agent.spaces.encoder.vector(jnp.arange(len(layout.cells)))))
     if not (made := np.flatnonzero(np.asarray(agent.state.sets.radius) >= 0).tolist()):
         raise InputError("this agent has made no option yet; train it for longer")
     figure, axes = panels(len(made), panel_size(layout, 2.6), 5)
@@ -107,26 +106,26 @@ def _played(
     chosen = results.seeds[results.sound(setting)][:seeds]
     if len(chosen) == 0:
         return chosen, chosen, chosen
-    states, params = agents.deployed(results, setting, job, chosen, number)
+    trained = agents.deployed(results, setting, job, chosen, number)
     frames = int(min(job.env_spec.params.max_steps_in_episode, 1000))
     with job.spaces.tracing():
-        options, regions = _running_options(job.spaces, mode, episodes, frames, job.config.learner, states, params)
+        options, regions = _running_options(job.spaces, mode, episodes, frames, job.config.learner, trained)
     return chosen, np.asarray(options), np.asarray(regions)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def _running_options(
-    spaces: Any, mode: Mode, episodes: int, frames: int, learner: Any, states: Any, params: Any
+    spaces: Any, mode: Mode, episodes: int, frames: int, learner: Any, trained: Any
 ) -> tuple[jax.Array, jax.Array]:
     region: Any = jax.vmap(jax.vmap(OptionalParts.of(spaces.env).region or (lambda _: -1)))
 
-    def play(agent: tuple[Any, Any]) -> tuple[jax.Array, jax.Array]:
+    def play(agent: tuple[Any, Any, Any]) -> tuple[jax.Array, jax.Array]:
         rollouts = jax.vmap(
-            lambda seed: Agent(learner, agent[0], spaces.env, agent[1], mode, spaces).rollout(seed, frames)
+            lambda seed: Agent(learner.at(agent[2]), agent[0], spaces.env, agent[1], mode, spaces).rollout(seed, frames)
         )(jnp.arange(episodes))
         return jnp.where(rollouts.valid, rollouts.subtask, -1), region(rollouts.env_state)
 
-    return jax.lax.map(play, (states, params))
+    return jax.lax.map(play, trained)
 
 
 def _hierarchical(results: Results) -> list[GridPoint]:

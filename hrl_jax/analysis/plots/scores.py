@@ -36,10 +36,11 @@ def row_names(index: pd.Index) -> list[str]:
     return [_named(index.names, labels if index.nlevels > 1 else [labels]) for labels in index]
 
 
-def _layout(results: Results) -> tuple[dict[str, list[tuple[str, GridPoint]]], dict[str, Any]]:
+def layout_of_settings(results: Results) -> tuple[dict[str, list[tuple[str, GridPoint]]], dict[str, Any]]:
     """The named settings of each panel, and each name's colour. Methods share a panel; other keys split them."""
     varied = [key for key, labels in results.grid.items() if len(labels) > 1]
-    coloured = [key for key in varied if key in ("learner", "framework")] or [key for key in varied if key != "env"][:1]
+    coloured = [key for key in varied if key in ("learner", "framework", *results.listed)]
+    coloured = coloured or [key for key in varied if key != "env"][:1]
     split = [key for key in varied if key not in coloured]
     by_panel: dict[str, dict[str, GridPoint]] = {}
     for setting in results.manifest.settings:
@@ -58,7 +59,7 @@ def _layout(results: Results) -> tuple[dict[str, list[tuple[str, GridPoint]]], d
     )
 
 
-def _legend(ax: Axes) -> None:
+def legend(ax: Axes) -> None:
     handles, labels = ax.get_legend_handles_labels()
     step = -(-len(labels) // _LONGEST_LEGEND) or 1
     if handles:
@@ -85,7 +86,7 @@ def _with_counts(name: str, metric: Metric, setting: GridPoint) -> str:
     return plain(name) + f" ({', '.join(notes)})" * bool(notes)
 
 
-def _band(values: np.ndarray, band: str) -> tuple[np.ndarray, np.ndarray]:
+def mean_and_band(values: np.ndarray, band: str) -> tuple[np.ndarray, np.ndarray]:
     """The mean over seeds, and the band's half width."""
     seen = np.ma.masked_invalid(values)
     count = np.maximum(seen.count(0), 2)
@@ -102,7 +103,7 @@ def _optima(results: Results, settings: Any) -> Iterator[float]:
 def learning_curves(metrics: list[Metric], by: str, band: str, ax: Axes | None) -> Figure:
     """One line for each setting and each of `metrics`, which differ in their mode."""
     results, name = metrics[0].results, metrics[0].name
-    layout, colour = _layout(results)
+    layout, colour = layout_of_settings(results)
     figure, axes = panels(len(layout), (5.6, 4), ax=ax, sharey="env" not in results.grid)
     shown = []
     for panel, (title, settings) in zip(axes, layout.items(), strict=True):
@@ -113,7 +114,7 @@ def learning_curves(metrics: list[Metric], by: str, band: str, ax: Axes | None) 
             for alike in lines.values():
                 (first, setting), label = alike[0], " = ".join(label for label, _ in alike)
                 x, values = metric.curve(setting, by)
-                mean, half = _band(values, band)
+                mean, half = mean_and_band(values, band)
                 label = _with_counts(label + f", {metric.mode}" * (len(metrics) > 1), metric, setting)
                 style: dict[str, Any] = {
                     "linestyle": _DASHES[order % len(_DASHES)],
@@ -131,7 +132,7 @@ def learning_curves(metrics: list[Metric], by: str, band: str, ax: Axes | None) 
         panel.xaxis.set_major_formatter(ticker.EngFormatter(sep="") if by == "frames" else "{x:,.10g}")
     for panel in axes:
         _scale(panel, shown, name)
-    _legend(axes[0])
+    legend(axes[0])
     if ax is None:
         meaning = "one standard deviation" if band == "std" else "its 95% interval"
         figure.supxlabel(f"Mean of {len(results.seeds):,} seeds, with {meaning}", fontsize="small", color="0.4")
@@ -140,7 +141,7 @@ def learning_curves(metrics: list[Metric], by: str, band: str, ax: Axes | None) 
 
 def sme_against_me(sme: Metric, me: Metric, ax: Axes | None) -> Figure:
     results = sme.results
-    layout, colour = _layout(results)
+    layout, colour = layout_of_settings(results)
     figure, axes = panels(len(layout), (4.8, 4.6), ax=ax)
     for panel, (title, settings) in zip(axes, layout.items(), strict=True):
         for label, setting in {setting.job: (label, setting) for label, setting in reversed(settings)}.values():
@@ -165,12 +166,12 @@ def sme_against_me(sme: Metric, me: Metric, ax: Axes | None) -> Figure:
             f"{axis_label(sme.name)} under ME",
             title or "One point for each seed",
         )
-    _legend(axes[0])
+    legend(axes[0])
     return figure
 
 
-def _bands(frame: pd.DataFrame, along: str, column: str, ax: Axes, **style: Any) -> None:
-    """A line with its band for each combination of the other levels of the index."""
+def _bands(frame: pd.DataFrame, along: str, column: str, ax: Axes, joined: bool = True, **style: Any) -> None:
+    """A line with its band, or else points with their bars, for each combination of the other levels of the index."""
     others = [level for level in range(frame.index.nlevels) if frame.index.names[level] != along]
     lines = (
         [part for _, part in frame.groupby(level=others if len(others) > 1 else others[0], sort=False)]
@@ -189,15 +190,22 @@ def _bands(frame: pd.DataFrame, along: str, column: str, ax: Axes, **style: Any)
         label = (row_names(part.index.droplevel(along))[0] if others else "all") + f" ({', '.join(notes)})" * bool(
             notes
         )
-        ax.plot(x, part[column], color=colour, label=plain(label), **style)
-        ax.fill_between(x, part["low"], part["high"], color=colour, alpha=0.2, linewidth=0)
-    _legend(ax)
+        ax.plot(x, part[column], color=colour, label=plain(label), linestyle="-" if joined else "", **style)
+        if joined:
+            ax.fill_between(x, part["low"], part["high"], color=colour, alpha=0.2, linewidth=0)
+        else:
+            ax.vlines(x, part["low"], part["high"], color=colour, alpha=0.5, linewidth=1)
+    legend(ax)
 
 
-def sensitivity(summary: pd.DataFrame, key: str, metric: str, ax: Axes | None) -> Figure:
+def sensitivity(
+    summary: pd.DataFrame, key: str, metric: str, ax: Axes | None, listed: list[str], statistic: str, confidence: float
+) -> Figure:
+    """The other `listed` keys change from point to point along with `key`, so no line joins those points."""
     figure, (panel,) = panels(1, (5.6, 4), ax=ax)
     summary = summary[summary.index.get_level_values(key) != NOT_APPLICABLE]
-    _bands(summary, key, "mean", panel, marker="o", markersize=4)
+    along_with = [other for other in listed if other != key and key in listed]
+    _bands(summary.droplevel(along_with), key, statistic, panel, not along_with, marker="o", markersize=4)
     values = summary.index.get_level_values(key).unique().infer_objects()
     if pd.api.types.is_any_real_numeric_dtype(values):
         if values.min() > 0 and values.max() >= 8 * values.min():
@@ -205,8 +213,8 @@ def sensitivity(summary: pd.DataFrame, key: str, metric: str, ax: Axes | None) -
         if len(values) <= 10:
             panel.set_xticks(values, [f"{value:g}" for value in values])
             panel.xaxis.set_minor_locator(ticker.NullLocator())
-    _scale(panel, [summary["mean"].to_numpy()], metric)
-    finish(panel, plain(key), f"{axis_label(metric)}, with 95% interval")
+    _scale(panel, [summary[statistic].to_numpy()], metric)
+    finish(panel, plain(key), f"{axis_label(metric)}, with {100 * confidence:g}% interval")
     return figure
 
 

@@ -16,6 +16,7 @@ from hrl_jax.analysis.plots import options
 from hrl_jax.analysis.plots.figures import axis_label
 from hrl_jax.analysis.reports import tables
 from hrl_jax.analysis.runs import Runs, load
+from hrl_jax.core.describe import describe
 from hrl_jax.core.errors import InputError
 
 _SUFFIXES = {"markdown": "md", "latex": "tex", "csv": "csv"}
@@ -94,6 +95,8 @@ def _pictures(runs: Runs, metric: str) -> Iterator[_Part]:
     with contextlib.suppress(InputError):
         if runs.protocol.evals:
             yield _picture("Training episodes", "", runs.plot(metric, mode="training"))
+    with contextlib.suppress(InputError):
+        yield _picture("Updates", "What the learners report as they learn.", runs.plot_updates())
     if len(runs.settings) > _MOST_SETTINGS or not any(runs.finished(setting).any() for setting in runs.settings):
         return
     for key, labels in runs.grid.items():
@@ -125,7 +128,7 @@ def _settings(runs: Runs) -> Iterator[tuple[str, str]]:
     ranges = runs.manifest.seeds
     yield "seeds", ", ".join(f"{start} to {stop - 1}" for start, stop in ranges[:20]) + " …" * (len(ranges) > 20)
     yield "grid", listed(runs.grid)
-    yield "protocol", listed(vars(runs.protocol))
+    yield "protocol", listed(describe(runs.protocol)["settings"] | runs.manifest.start)
     for role in ("learner", "framework", "env"):
         for label, part in runs.manifest.base[role].items():
             facts = {name: value for name, value in part.items() if name in ("class", "version")}

@@ -1,4 +1,4 @@
-"""Deep Q-networks (Mnih et al. 2015), with Stable-Baselines3's semantics: a Huber loss and a plain maximum."""
+"""Deep Q-networks."""
 
 from typing import Any
 
@@ -6,40 +6,88 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from hrl_jax.core.errors import InputError
 from hrl_jax.core.settings import setting
 from hrl_jax.learners.base import Context, Decision, Spaces, Transition
-from hrl_jax.learners.off_policy import Critic, OffPolicy, Remembered
+from hrl_jax.learners.off_policy import Critic, OffPolicy
 from hrl_jax.learners.policies import epsilon_greedy
-from hrl_jax.parts.networks import MLP, batched_index, features
+from hrl_jax.parts.arrays import batched_index
+from hrl_jax.parts.models import Model
+from hrl_jax.parts.optimizers import Metrics
+from hrl_jax.parts.replay import Frame, Replay
+from hrl_jax.parts.returns import n_step_returns
 
 
 class DQN(OffPolicy):
-    """Deep Q-learning, for discrete actions."""
+    """Deep Q-learning (Mnih et al. 2015), for discrete actions, with Stable-Baselines3's Huber loss and plain maximum.
 
-    deployed_epsilon: float = setting(0.05, low=0, high=1)  # in a deterministic world, 0 can loop for ever
+    Periods are counted in frames, over all environments. Any float can be a `Linear`, or a function of the frames.
 
-    def _network(self, spaces: Spaces) -> MLP:
-        return MLP(self.hidden, self.discrete_size(spaces, "action"), "relu")
+    Args:
+        hidden: the layers of the default network: short for `network=MLP(hidden=...)`.
+        network: an `MLP` or `Conv` of `hrl.networks`, or a flax module from one observation to a vector.
+        optimizer: a function from the learning rate to an optax transformation. Adam by default.
+        normalize: whether observations are scaled by their running statistics. By default, except for a flax module.
+        num_envs, unroll: the environments, and the frames of each, between updates.
+        discount: γ.
+        learning_rate: the optimiser's.
+        max_grad_norm: gradients are scaled down to this norm.
+        capacity: the frames that replay holds.
+        batch_size, gradient_steps: the frames in a gradient step, and the steps in an update.
+        learning_starts: the frames of random play before the first step.
+        target_period: the frames between copies to the target network.
+        initial_epsilon, epsilon, exploration_fraction: the share of random actions falls from the first to the
+            second, over this share of the budget.
+        deployed_epsilon: that share once deployed. In a deterministic world, 0 can loop for ever.
+        n_step: the rewards in a target, before it bootstraps.
+    """
 
-    def values(self, params: Any, observation: Any, spaces: Spaces) -> Any:
-        return self._network(spaces).apply(params, features(spaces, observation))
+    deployed_epsilon: float = setting(0.05, low=0, high=1)
+    n_step: int = setting(1, low=1, high=1000)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.capacity < (least := self.num_envs * self.n_step):
+            raise InputError(f"capacity must hold num_envs × n_step frames; the nearest valid value is {least}")
+
+    def _model(self, spaces: Spaces) -> Model:
+        return Model(self.torso, spaces.encoder, {"values": (self.discrete_size(spaces, "action"),)})
+
+    def values(self, params: Any, observation: Any, spaces: Spaces, normalizer: Any = None) -> jax.Array:
+        """Q [..., actions] with the weights `params`, for an `observation` of `spaces` and the state's `normalizer`."""
+        model = self._model(spaces)
+        return model(params, model.features(observation, normalizer))["values"]
 
     def init(self, key: jax.Array, spaces: Spaces) -> Critic:
-        return self.new_critic(self._network(spaces).create(key, spaces), spaces, jnp.int32(0))
+        return self._new_critic(self._model(spaces).init(key), spaces, jnp.int32(0))
 
     def deployed(self, state: Critic) -> Critic:
         return state.deployed()
 
+    def starting_from(self, state: Critic, agent: Critic) -> Critic:
+        return state.starting_from(agent)
+
     def act(self, state: Critic, memory: Any, observation: Any, key: jax.Array, context: Context) -> Decision:
-        epsilon = self.exploration(state, context) if context.exploring else self.deployed_epsilon
-        return Decision(epsilon_greedy(key, self.values(state.online.params, observation, context.spaces), epsilon))
+        epsilon = self._exploration(context) if context.exploring else self.deployed_epsilon
+        values = self.values(state.online.params, observation, context.spaces, state.online.normalizer)
+        return Decision(epsilon_greedy(key, values, epsilon))
 
-    def update(self, state: Critic, batch: Transition, key: jax.Array, context: Context) -> tuple[Critic, jax.Array]:
-        def loss(params: Any, target_params: Any, sample: Remembered) -> jax.Array:
-            ahead = self.values(target_params, sample.next_observation, context.spaces).max(-1)
-            target = sample.reward + self.discount * ~sample.terminated * ahead
-            return optax.huber_loss(
-                batched_index(self.values(params, sample.observation, context.spaces), sample.choice), target
-            ).mean()
+    def _sample(self, replay: Replay, key: jax.Array) -> tuple[Frame, Any]:
+        """Frames that each stand for up to `n_step`, and the discount of what follows them."""
+        if self.n_step == 1:
+            return replay.sample(key, self.batch_size), self.discount
+        frames, valid = replay.sequences(key, self.batch_size, self.n_step)
+        steps, ends = valid.sum(0), (frames.terminated, frames.truncated)
+        first, last = (jax.tree.map(lambda x, t=t: x[t, jnp.arange(self.batch_size)], frames) for t in (0, steps - 1))
+        reward = n_step_returns(frames.reward, jnp.zeros_like(frames.reward), *ends, self.discount, self.n_step)[0]
+        return last._replace(observation=first.observation, choice=first.choice, reward=reward), self.discount**steps
 
-        return self.train_critic(state, batch, batch.action, key, loss)
+    def update(self, state: Critic, batch: Transition, key: jax.Array, context: Context) -> tuple[Critic, Metrics]:
+        def loss(params: Any, critic: Critic, sample: tuple[Frame, Any]) -> tuple[jax.Array, Metrics]:
+            (frames, discount), given = sample, (context.spaces, critic.online.normalizer)
+            ahead = self.values(critic.target, frames.next_observation, *given).max(-1)
+            target = frames.reward + discount * ~frames.terminated * ahead
+            value = batched_index(self.values(params, frames.observation, *given), frames.choice)
+            return optax.huber_loss(value, target).mean(), {"value": value.mean()}
+
+        return self._train_critic(state, batch, batch.action, key, context, loss)

@@ -1,5 +1,6 @@
-"""PPO (Schulman et al. 2017) and A2C (Mnih et al. 2016), with Stable-Baselines3's semantics."""
+"""PPO and A2C, with Stable-Baselines3's semantics."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -10,188 +11,308 @@ from jax import lax
 
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import permutations, split
-from hrl_jax.core.settings import extra, setting
+from hrl_jax.core.settings import setting
 from hrl_jax.core.tables import read
 from hrl_jax.envs.actions import ActionRange
-from hrl_jax.learners.base import MAX_BATCH, Context, Decision, Learner, Spaces, Transition
+from hrl_jax.learners.base import MAX_BATCH, Context, Decision, Spaces, Transition
+from hrl_jax.learners.deep import EncodingLearner
 from hrl_jax.parts import returns
-from hrl_jax.parts.distributions import Categorical, Gaussian, action_size, for_env, is_continuous
-from hrl_jax.parts.networks import MLP, as_widths, features, masked_mean
-from hrl_jax.parts.optimizers import TrainState, clipped
+from hrl_jax.parts.arrays import masked_mean, masked_means
+from hrl_jax.parts.distributions import Distribution, PolicyHead
+from hrl_jax.parts.models import Model
+from hrl_jax.parts.networks import Style
+from hrl_jax.parts.observations import action_mask
+from hrl_jax.parts.optimizers import Metrics, TrainState, transformation
+from hrl_jax.parts.schedules import Rate, rate
+
+ACTOR, CRITIC = Style("tanh", gain=0.01), Style("tanh", gain=1.0)
+
+
+class Inputs(NamedTuple):
+    """What the networks take: single frames with any leading axes or, with `ended`, sequences [time, env]."""
+
+    features: Any
+    mask: Any = None  # of the actions
+    carries: Any = None  # of each recurrent network by name, from before each frame or sequence
+    ended: Any = None
 
 
 class Sample(NamedTuple):
-    features: Any
-    action: jax.Array
+    inputs: Inputs
+    action: Any
     log_prob: jax.Array  # when it was taken
     advantage: jax.Array
     target: jax.Array
     valid: jax.Array
+    extras: Any = None
+
+    def in_rows(self) -> "Sample":
+        """A batch [time, env] as the rows that minibatches are drawn from: frames, or with memory whole sequences."""
+        if self.inputs.carries:
+            return self
+        frames = self._replace(inputs=Inputs(self.inputs.features, self.inputs.mask))
+        return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), frames)
+
+    def rows(self, chosen: jax.Array) -> "Sample":
+        if not self.inputs.carries:
+            return jax.tree.map(lambda leaf: read(leaf, chosen), self)
+        sample = jax.tree.map(lambda leaf: leaf[:, chosen], self._replace(inputs=self.inputs._replace(carries=None)))
+        carries = jax.tree.map(lambda leaf: leaf[chosen], self.inputs.carries)
+        return sample._replace(inputs=sample.inputs._replace(carries=carries))
 
 
-Loss = Callable[[Any, Sample], jax.Array]
+Loss = Callable[[Any, Sample], tuple[jax.Array, Metrics]]
 
 
-class OnPolicy(Learner, abstract=True):
-    """Separate actor and critic networks, trained on each batch's generalised advantages."""
+def explained_variance(sample: Sample) -> jax.Array:
+    """The share of the targets' variance that the critic accounts for: 1 at best, and 0 for a constant."""
 
-    ignores_invalid: ClassVar[bool] = True
+    def variance(values: jax.Array) -> jax.Array:
+        return masked_mean((values - masked_mean(values, sample.valid)) ** 2, sample.valid)
+
+    total = variance(sample.target)
+    return jnp.where(total > 0, jnp.maximum(1 - variance(sample.advantage) / total, -1), 0)
+
+
+class OnPolicy(EncodingLearner, abstract=True):
+    """Base class: separate actor and critic networks, trained on each batch's generalised advantages."""
+
+    trains_on_sequences: ClassVar[bool] = True
     discrete_entropy_weight: ClassVar[float] = 0.005
 
-    hidden: tuple[int, ...] = setting((64, 64), convert=as_widths)
     discount: float = setting(0.99, low=0, high=1)
     gae_lambda: float = setting(0.95, low=0, high=1)
     value_weight: float = setting(0.5, low=0)
-    # A Gaussian's entropy has no upper bound, so by default only discrete actions have this bonus.
-    entropy_weight: float | None = setting(None, low=0, traced=True)
+    entropy_weight: Rate | None = rate(None)
     max_grad_norm: float = setting(0.5, low=1e-9)
-    greedy: bool = False  # deploy the likeliest action, which in a deterministic world can loop for ever
-    fit_actions: bool = extra(True)  # a Gaussian's -1 and 1 are the action space's bounds; if false it is only clipped
+    greedy: bool = False
+    fit_actions: bool = True
 
-    def _entropy_weight(self, spaces: Spaces) -> float:
-        default = 0.0 if is_continuous(spaces.action) else self.discrete_entropy_weight
+    def _entropy_weight(self, spaces: Spaces) -> Any:
+        # A Gaussian's entropy has no upper bound, so by default only discrete actions have this bonus.
+        default = 0.0 if PolicyHead(spaces.action).boxes else self.discrete_entropy_weight
         return default if self.entropy_weight is None else self.entropy_weight
 
     def resolved(self, spaces: Spaces) -> Self:
-        fits = self.fit_actions and is_continuous(spaces.action) and not ActionRange.of(spaces.action).is_unit
-        return self.replace(entropy_weight=self._entropy_weight(spaces), fit_actions=fits)
+        fits = self.fit_actions and not all(ActionRange.of(box).is_unit for box in PolicyHead(spaces.action).boxes)
+        return super().resolved(spaces).replace(entropy_weight=self._entropy_weight(spaces), fit_actions=fits)
 
-    def optimiser(self) -> optax.GradientTransformation:
+    def _steps(self) -> optax.GradientTransformation:
         raise NotImplementedError
 
-    def policy_loss(self, log_prob: jax.Array, sample: Sample) -> jax.Array:
+    def _policy_losses(self, log_prob: jax.Array, sample: Sample) -> dict[str, jax.Array]:
+        """Each frame's "policy_loss", and any other metrics."""
         raise NotImplementedError
 
-    def learn(self, state: TrainState, samples: Sample, key: jax.Array, loss: Loss) -> tuple[TrainState, jax.Array]:
-        return state.descend(self.optimiser(), lambda params: loss(params, samples), samples.valid.any())
+    def _learn(
+        self, state: TrainState, samples: Sample, key: jax.Array, loss: Loss, when: Any = True
+    ) -> tuple[TrainState, Metrics]:
+        return state.descend(self._steps(), lambda params: loss(params, samples), samples.valid.any() & when)
 
-    def _actor(self, spaces: Spaces) -> MLP:
-        return MLP(self.hidden, action_size(spaces.action), "tanh", gain=0.01)
+    def _models(self, spaces: Spaces) -> dict[str, Model]:
+        return {
+            "actor": Model(self.torso, spaces.encoder, {"policy": (PolicyHead(spaces.action).size,)}, ACTOR),
+            "critic": Model(self.torso, spaces.encoder, {"value": ()}, CRITIC),
+        }
 
-    def _critic(self) -> MLP:
-        return MLP(self.hidden, 1, "tanh", gain=1.0)
+    def _inputs(self, state: TrainState, observation: Any, spaces: Spaces, carries: Any, ended: Any = None) -> Inputs:
+        features = self.torso.features(spaces.encoder, observation, state.normalizer)
+        return Inputs(features, action_mask(spaces.observation, observation), carries, ended)
 
-    def policy(self, params: Any, features: jax.Array, spaces: Spaces) -> Categorical | Gaussian:
-        outputs: Any = self._actor(spaces).apply(params["actor"], features)
-        return Gaussian(outputs, params["log_std"]) if is_continuous(spaces.action) else Categorical(outputs)
+    def _run(self, name: str, params: Any, inputs: Inputs, spaces: Spaces) -> tuple[Any, dict[str, jax.Array]]:
+        """The carries and the heads' outputs of the network `name`."""
+        carry = inputs.carries[name] if inputs.carries else ()
+        return self._models(spaces)[name].step(params[name], inputs.features, carry, inputs.ended)
 
-    def value(self, params: Any, features: jax.Array) -> jax.Array:
-        outputs: Any = self._critic().apply(params["critic"], features)
-        return outputs[..., 0]
+    def _distribution(self, outputs: jax.Array, params: Any, inputs: Inputs, spaces: Spaces) -> Distribution:
+        return PolicyHead(spaces.action).distribution(outputs, params.get("log_std"), inputs.mask)
+
+    def _policy_and_value(self, params: Any, sample: Sample, spaces: Spaces) -> tuple[Distribution, jax.Array]:
+        actor, critic = (self._run(name, params, sample.inputs, spaces)[1] for name in ("actor", "critic"))
+        return self._distribution(actor["policy"], params, sample.inputs, spaces), critic["value"]
+
+    def _new_params(self, key: jax.Array, spaces: Spaces) -> dict[str, Any]:
+        models = self._models(spaces)
+        params = {name: models[name].init(key) for name, key in zip(models, split(key, len(models)), strict=True)}
+        if size := PolicyHead(spaces.action).continuous_size:
+            params["log_std"] = jnp.zeros(size, jnp.float32)
+        return params
 
     def init(self, key: jax.Array, spaces: Spaces) -> TrainState:
-        actor_key, critic_key = split(key)
-        params = {
-            "actor": self._actor(spaces).create(actor_key, spaces),
-            "critic": self._critic().create(critic_key, spaces),
-        }
-        if is_continuous(spaces.action):
-            params["log_std"] = jnp.zeros(action_size(spaces.action), jnp.float32)
-        return TrainState.start(params, self.optimiser())
+        return TrainState.start(self._new_params(key, spaces), self._steps(), self.new_normalizer(spaces))
 
     def deployed(self, state: TrainState) -> TrainState:
-        return TrainState(state.params)
+        return state.deployed()
+
+    def init_memory(self, spaces: Spaces) -> Any:
+        return {name: model.initial_carry() for name, model in self._models(spaces).items() if self.torso.recurrent}
 
     def act(self, state: TrainState, memory: Any, observation: Any, key: jax.Array, context: Context) -> Decision:
-        policy = self.policy(state.params, features(context.spaces, observation), context.spaces)
-        action = policy.mode() if self.greedy and not context.exploring else policy.sample(key)
-        taken = for_env(context.spaces.action, action, self.fit_actions)
-        return Decision(taken, extras=(action, policy.log_prob(action)))
+        spaces = context.spaces
+        inputs = self._inputs(state, observation, spaces, memory)
+        carry, actor = self._run("actor", state.params, inputs, spaces)
+        if memory:
+            critic = self._run("critic", state.params, inputs, spaces)[0] if context.exploring else memory["critic"]
+            memory = {"actor": carry, "critic": critic}
+        policy = self._distribution(actor["policy"], state.params, inputs, spaces)
+        action: Any = policy.mode() if self.greedy and not context.exploring else policy.sample(key)
+        taken = PolicyHead(spaces.action).for_env(action, self.fit_actions)
+        return Decision(taken, memory, (action, policy.log_prob(action)))
 
-    def loss(self, params: Any, sample: Sample, spaces: Spaces) -> jax.Array:
-        policy, error = (
-            self.policy(params, sample.features, spaces),
-            self.value(params, sample.features) - sample.target,
-        )
-        losses = self.policy_loss(policy.log_prob(sample.action), sample) + self.value_weight * error**2
-        return masked_mean(losses - self._entropy_weight(spaces) * policy.entropy(), sample.valid)
+    def _loss(self, params: Any, sample: Sample, spaces: Spaces) -> tuple[jax.Array, Metrics]:
+        policy, value = self._policy_and_value(params, sample, spaces)
+        terms = self._policy_losses(policy.log_prob(sample.action), sample)
+        terms |= {"value_loss": (value - sample.target) ** 2, "entropy": policy.entropy(), "value": value}
+        losses = terms["policy_loss"] + self.value_weight * terms["value_loss"]
+        loss = masked_mean(losses - self._entropy_weight(spaces) * terms["entropy"], sample.valid)
+        return loss, masked_means(sample.valid, **lax.stop_gradient(terms))
 
     def update(
         self, state: TrainState, batch: Transition, key: jax.Array, context: Context
-    ) -> tuple[TrainState, jax.Array]:
-        def value(observation: Any) -> jax.Array:
-            return self.value(state.params, features(context.spaces, observation))
+    ) -> tuple[TrainState, Metrics]:
+        spaces, state = context.spaces, self.observe(state, batch, context)
+        inputs = self._inputs(state, batch.observation, spaces, context.memory, batch.terminated | batch.truncated)
+        carries, critic = self._run("critic", state.params, inputs, spaces)
 
-        seen = features(context.spaces, batch.observation)
-        values, last = (
-            self.value(state.params, seen),
-            value(jax.tree.map(lambda leaf: leaf[-1:], batch.next_observation)),
-        )
+        def following(frames: slice) -> jax.Array:
+            observation, carry = jax.tree.map(lambda leaf: leaf[frames], (batch.next_observation, carries))
+            arrivals = self._inputs(state, observation, spaces, {"critic": carry})
+            return self._run("critic", state.params, arrivals, spaces)[1]["value"]
+
         # The next frame's observation is the next observation, unless an episode or the budget ran out.
+        values, last = critic["value"], following(slice(-1, None))
         next_values = lax.cond(
             jnp.any(batch.truncated | ~batch.valid),
-            lambda: value(batch.next_observation),
+            lambda: following(slice(None)),
             lambda: jnp.concatenate([values[1:], last]),
         )
-        advantages = returns.advantages(batch, values, next_values, self.discount, self.gae_lambda)
+        ends = batch.terminated, batch.truncated
+        advantages = returns.advantages(
+            batch.reward, values, next_values, *ends, self.discount, self.gae_lambda, batch.valid
+        )
         action, log_prob = batch.extras
-        samples = Sample(seen, action, log_prob, advantages, advantages + values, batch.valid)
-        samples = jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), samples)
-        return self.learn(state, samples, key, lambda params, sample: self.loss(params, sample, context.spaces))
+        samples = Sample(inputs, action, log_prob, advantages, advantages + values, batch.valid).in_rows()
+        state, metrics = self._learn(state, samples, key, functools.partial(self._loss, spaces=spaces))
+        return state, metrics | {"explained_variance": explained_variance(samples)}
 
 
 class A2C(OnPolicy):
-    """Advantage actor-critic: one RMSProp step on each short batch."""
+    """Advantage actor-critic (Mnih et al. 2016): one gradient step on each short batch.
+
+    It takes any action space, and heeds an observation's "action_mask". Any float can be a `Linear`, or a function of
+    the frames trained.
+
+    Args:
+        hidden: the layers of the default network: short for `network=MLP(hidden=...)`.
+        network: an `MLP`, `Conv` or `GRU` of `hrl.networks`, or a flax module from one observation to a vector. The
+            actor and the critic each have one.
+        optimizer: a function from the learning rate to an optax transformation. RMSProp by default.
+        normalize: whether observations are scaled by their running statistics. By default, except for a flax module.
+        num_envs, unroll: the environments, and the frames of each, between updates.
+        discount, gae_lambda: γ and λ of the advantages.
+        value_weight: of the critic's squared error, in the loss.
+        entropy_weight: of the policy's entropy. By default 0.005, or 0 with continuous actions.
+        max_grad_norm: gradients are scaled down to this norm.
+        greedy: deploy the likeliest action, which in a deterministic world can loop for ever.
+        fit_actions: a Gaussian's −1 and 1 are the action space's bounds. If false, it is only clipped to them.
+        learning_rate: the optimiser's. By default 0.0007, or 0.002 with continuous actions.
+    """
 
     num_envs: int = setting(16, low=1, high=MAX_BATCH)
     unroll: int = setting(5, low=1, high=MAX_BATCH)
-    learning_rate: float | None = setting(None, low=0, traced=True)  # by default 0.0007, or 0.002 if continuous
+    learning_rate: Rate | None = rate(None)
     gae_lambda: float = setting(1.0, low=0, high=1)
 
-    def _learning_rate(self, continuous: bool = False) -> float:
+    def _learning_rate(self, continuous: bool = False) -> Any:
         return (2e-3 if continuous else 7e-4) if self.learning_rate is None else self.learning_rate
 
     def resolved(self, spaces: Spaces) -> Self:
-        return super().resolved(spaces).replace(learning_rate=self._learning_rate(is_continuous(spaces.action)))
+        continuous = bool(PolicyHead(spaces.action).boxes)
+        return super().resolved(spaces).replace(learning_rate=self._learning_rate(continuous))
 
-    def optimiser(self) -> optax.GradientTransformation:
-        return clipped(self.max_grad_norm, optax.rmsprop(self._learning_rate(), 0.99, 1e-5, eps_in_sqrt=False))
+    def _steps(self) -> optax.GradientTransformation:
+        default = functools.partial(optax.rmsprop, decay=0.99, eps=1e-5, eps_in_sqrt=False)
+        return transformation(self.optimizer, default, self._learning_rate(), self.max_grad_norm)
 
-    def policy_loss(self, log_prob: jax.Array, sample: Sample) -> jax.Array:
-        return -log_prob * sample.advantage
+    def _policy_losses(self, log_prob: jax.Array, sample: Sample) -> dict[str, jax.Array]:
+        return {"policy_loss": -log_prob * sample.advantage}
 
 
 class PPO(OnPolicy):
-    """Proximal policy optimisation, for discrete and continuous actions."""
+    """Proximal policy optimisation (Schulman et al. 2017).
+
+    It takes any action space, and heeds an observation's "action_mask". Any float can be a `Linear`, or a function of
+    the frames trained.
+
+    Args:
+        hidden: the layers of the default network: short for `network=MLP(hidden=...)`.
+        network: an `MLP`, `Conv` or `GRU` of `hrl.networks`, or a flax module from one observation to a vector. The
+            actor and the critic each have one.
+        optimizer: a function from the learning rate to an optax transformation. Adam by default.
+        normalize: whether observations are scaled by their running statistics. By default, except for a flax module.
+        num_envs, unroll: the environments, and the frames of each, between updates.
+        discount, gae_lambda: γ and λ of the advantages.
+        value_weight: of the critic's squared error, in the loss.
+        entropy_weight: of the policy's entropy. By default 0.05, or 0 with continuous actions.
+        max_grad_norm: gradients are scaled down to this norm.
+        greedy: deploy the likeliest action, which in a deterministic world can loop for ever.
+        fit_actions: a Gaussian's −1 and 1 are the action space's bounds. If false, it is only clipped to them.
+        learning_rate: the optimiser's.
+        epochs: the passes over each batch. By default 4, or 10 with continuous actions.
+        minibatches: the gradient steps in a pass. With a recurrent network, each has whole environments.
+        clip: how far the ratio of new to old probability may go from 1 before it gains nothing.
+    """
 
     discrete_entropy_weight: ClassVar[float] = 0.05
 
     num_envs: int = setting(8, low=1, high=MAX_BATCH)
     unroll: int = setting(128, low=1, high=MAX_BATCH)
-    learning_rate: float = setting(1e-3, low=0)
-    epochs: int | None = setting(None, low=1, high=1000)  # by default 4, or 10 for continuous actions
+    learning_rate: Rate = rate(1e-3)
+    epochs: int | None = setting(None, low=1, high=1000)
     minibatches: int = setting(4, low=1)
-    clip: float = setting(0.2, low=0)
+    clip: Rate = rate(0.2)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (frames := self.num_envs * self.unroll) % self.minibatches:
-            nearest = min((n for n in range(1, frames + 1) if frames % n == 0), key=lambda n: abs(n - self.minibatches))
-            raise InputError(
-                f"minibatches must divide num_envs × unroll = {frames}; the nearest valid value is {nearest}"
-            )
+        rows, named = self.num_envs * self.unroll, "num_envs × unroll"
+        if self.torso.recurrent:
+            rows, named = self.num_envs, "a recurrent network's num_envs"
+        if rows % self.minibatches:
+            nearest = min((n for n in range(1, rows + 1) if rows % n == 0), key=lambda n: abs(n - self.minibatches))
+            raise InputError(f"minibatches must divide {named} = {rows}; the nearest valid value is {nearest}")
 
     def _epochs(self, continuous: bool) -> int:
         return self.epochs or (10 if continuous else 4)
 
     def resolved(self, spaces: Spaces) -> Self:
-        return super().resolved(spaces).replace(epochs=self._epochs(is_continuous(spaces.action)))
+        return super().resolved(spaces).replace(epochs=self._epochs(bool(PolicyHead(spaces.action).boxes)))
 
-    def optimiser(self) -> optax.GradientTransformation:
-        return clipped(self.max_grad_norm, optax.adam(self.learning_rate, eps=1e-5))
+    def _steps(self) -> optax.GradientTransformation:
+        default = functools.partial(optax.adam, eps=1e-5)
+        return transformation(self.optimizer, default, self.learning_rate, self.max_grad_norm)
 
-    def policy_loss(self, log_prob: jax.Array, sample: Sample) -> jax.Array:
+    def _policy_losses(self, log_prob: jax.Array, sample: Sample) -> dict[str, jax.Array]:
         count, centred = sample.valid.sum(), sample.advantage - masked_mean(sample.advantage, sample.valid)
         deviation = jnp.sqrt(masked_mean(centred**2, sample.valid) * count / jnp.maximum(count - 1, 1))
         advantage = jnp.where(count > 1, centred / (deviation + 1e-8), sample.advantage)
-        ratio = jnp.exp(log_prob - sample.log_prob)
-        return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - self.clip, 1 + self.clip) * advantage)
+        clip: Any = self.clip
+        ratio = jnp.exp(change := log_prob - sample.log_prob)
+        return {
+            "policy_loss": -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage),
+            "approx_kl": ratio - 1 - change,
+            "clip_fraction": jnp.abs(ratio - 1) > clip,
+        }
 
-    def learn(self, state: TrainState, samples: Sample, key: jax.Array, loss: Loss) -> tuple[TrainState, jax.Array]:
+    def _learn(
+        self, state: TrainState, samples: Sample, key: jax.Array, loss: Loss, when: Any = True
+    ) -> tuple[TrainState, Metrics]:
         def step(state: TrainState, rows: jax.Array) -> tuple[TrainState, jax.Array]:
-            return OnPolicy.learn(self, state, jax.tree.map(lambda leaf: read(leaf, rows), samples), key, loss)
+            state, metrics = OnPolicy._learn(self, state, samples.rows(rows), key, loss, when)
+            names.extend(metrics)
+            return state, jnp.stack(list(metrics.values()))  # one write for all of them
 
-        epochs = self._epochs(continuous=jnp.issubdtype(samples.action.dtype, jnp.floating))
-        orders = permutations(key, epochs, len(samples.valid))
-        state, losses = lax.scan(step, state, orders.reshape(epochs * self.minibatches, -1))
-        return state, losses.mean()
+        names: list[str] = []
+        epochs = self._epochs(any(jnp.issubdtype(each.dtype, jnp.floating) for each in jax.tree.leaves(samples.action)))
+        orders = permutations(key, epochs, samples.valid.shape[-1])
+        state, metrics = lax.scan(step, state, orders.reshape(epochs * self.minibatches, -1))
+        return state, dict(zip(names, metrics.mean(0), strict=False))

@@ -10,7 +10,9 @@ from hrl_jax.core.tables import assign, best, read, sample, total
 from hrl_jax.envs.actions import random_action
 from hrl_jax.exact import Execution
 from hrl_jax.learners.base import Context, Decision, Learner, Spaces, Transition, only_frame
-from hrl_jax.learners.policies import boltzmann, deployed_softmax, policy_gradient
+from hrl_jax.learners.policies import boltzmann, deployed_softmax, entropy, policy_gradient
+from hrl_jax.parts.optimizers import Metrics
+from hrl_jax.parts.schedules import Rate, rate
 
 
 class Random(Learner):
@@ -24,8 +26,8 @@ class Random(Learner):
     def act(self, state: Any, memory: Any, observation: Any, key: jax.Array, context: Context) -> Decision:
         return Decision(random_action(context.spaces.action, key))
 
-    def update(self, state: Any, batch: Transition, key: jax.Array, context: Context) -> tuple[Any, float]:
-        return state, 0.0
+    def update(self, state: Any, batch: Transition, key: jax.Array, context: Context) -> tuple[Any, Metrics]:
+        return state, {"loss": 0.0}
 
     def execution(self, state: Any, spaces: Spaces) -> Execution:
         states, actions = self.table_shape(spaces)
@@ -43,28 +45,35 @@ def _among_best(values: jax.Array) -> jax.Array:
 
 
 class QLearning(Learner):
-    """Tabular Q-learning with ε-greedy exploration."""
+    """Tabular Q-learning (Watkins 1989). Any float can be a `Linear`, or a function of the frames trained.
+
+    Args:
+        discount: γ.
+        epsilon: the share of random actions in training. Ties are broken at random.
+        critic_rate: the step towards each target.
+    """
 
     ignores_invalid: ClassVar[bool] = True
 
     discount: float = setting(0.99, low=0, high=1)
-    epsilon: float = setting(0.1, low=0, high=1)
-    critic_rate: float = setting(0.25, low=0, high=1)
+    epsilon: Rate = rate(0.1, high=1)
+    critic_rate: Rate = rate(0.25, high=1)
 
     def init(self, key: jax.Array, spaces: Spaces) -> QTable:
         return QTable(jnp.zeros(self.table_shape(spaces), jnp.float32))
 
     def act(self, state: QTable, memory: Any, observation: Any, key: jax.Array, context: Context) -> Decision:
-        values, epsilon = read(state.action_value, observation), self.epsilon * context.exploring
+        values = read(state.action_value, observation)
+        epsilon: Any = self.epsilon if context.exploring else 0.0
         return Decision(sample(key, (1 - epsilon) * _among_best(values) + epsilon / len(values)))
 
-    def update(self, state: QTable, batch: Transition, key: jax.Array, context: Context) -> tuple[QTable, jax.Array]:
+    def update(self, state: QTable, batch: Transition, key: jax.Array, context: Context) -> tuple[QTable, Metrics]:
         frame = only_frame(batch)
         taken = (frame.observation, frame.action)
         ahead = best(read(state.action_value, frame.next_observation))[1]
         old = read(state.action_value, *taken)
         error = jnp.where(frame.valid, frame.reward + self.discount * ~frame.terminated * ahead - old, 0)
-        return assign(state, action_value=(taken, old + self.critic_rate * error)), error
+        return assign(state, action_value=(taken, old + error * self.critic_rate)), {"loss": error**2, "value": old}
 
     def execution(self, state: QTable, spaces: Spaces) -> Execution:
         return Execution((jax.vmap(_among_best)(state.action_value),))
@@ -76,15 +85,23 @@ class ActorTables(NamedTuple):
 
 
 class ActorCritic(Learner):
-    """Tabular one-step actor-critic with a softmax policy."""
+    """Tabular one-step actor-critic with a softmax policy. Any float can be a `Linear`, or a function of the frames.
+
+    Args:
+        discount: γ.
+        temperature: of the softmax.
+        critic_rate: the step of a state's value towards its target.
+        policy_rate: the step of the preferences, times the temporal-difference error.
+        greedy: deploy the best action, and not a sampled one.
+    """
 
     ignores_invalid: ClassVar[bool] = True
 
     discount: float = setting(0.99, low=0, high=1)
     temperature: float = setting(0.1, low=1e-6)
-    critic_rate: float = setting(0.5, low=0, high=1)
-    policy_rate: float = setting(0.25, low=0)
-    greedy: bool = True  # deploy the best action and not a sampled one
+    critic_rate: Rate = rate(0.5, high=1)
+    policy_rate: Rate = rate(0.25)
+    greedy: bool = True
 
     def init(self, key: jax.Array, spaces: Spaces) -> ActorTables:
         shape = self.table_shape(spaces)
@@ -100,16 +117,17 @@ class ActorCritic(Learner):
 
     def update(
         self, state: ActorTables, batch: Transition, key: jax.Array, context: Context
-    ) -> tuple[ActorTables, jax.Array]:
+    ) -> tuple[ActorTables, Metrics]:
         frame = only_frame(batch)
         here, old = (frame.observation,), read(state.value, frame.observation)
         target = frame.reward + self.discount * ~frame.terminated * read(state.value, frame.next_observation)
         error = jnp.where(frame.valid, target - old, 0)
-        preference = read(state.preference, *here) + self.policy_rate * error * policy_gradient(
+        preference = read(state.preference, *here) + error * self.policy_rate * policy_gradient(
             frame.extras, frame.action
         )
-        state = assign(state, value=(here, old + self.critic_rate * error), preference=(here, preference))
-        return state, error + total(preference)
+        state = assign(state, value=(here, old + error * self.critic_rate), preference=(here, preference))
+        # A preference that is not finite shows in the loss.
+        return state, {"loss": error**2 + 0 * total(preference), "value": old, "entropy": entropy(frame.extras)}
 
     def execution(self, state: ActorTables, spaces: Spaces) -> Execution:
         return Execution((deployed_softmax(state.preference, self.temperature, self.greedy),))

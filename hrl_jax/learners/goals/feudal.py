@@ -12,11 +12,15 @@ from jax import lax
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import split
 from hrl_jax.core.settings import setting
-from hrl_jax.learners.base import MAX_BATCH, Context, Decision, Learner, Spaces, Transition
+from hrl_jax.learners.base import MAX_BATCH, Context, Decision, Spaces, Transition
+from hrl_jax.learners.deep import EncodingLearner
 from hrl_jax.parts import returns
-from hrl_jax.parts.distributions import Categorical
-from hrl_jax.parts.networks import MLP, as_widths, features, masked_mean
-from hrl_jax.parts.optimizers import TrainState, clipped
+from hrl_jax.parts.arrays import masked_mean, masked_means
+from hrl_jax.parts.models import Model
+from hrl_jax.parts.networks import MLP
+from hrl_jax.parts.observations import action_mask
+from hrl_jax.parts.optimizers import Metrics, TrainState, transformation
+from hrl_jax.parts.schedules import Rate, rate
 
 
 def direction(vector: jax.Array) -> jax.Array:
@@ -57,27 +61,40 @@ class Percept(NamedTuple):
 
 class FeUdalState(NamedTuple):
     network: TrainState
-    memory: Any = None  # [num_envs] at the start of the next batch
 
 
-class FeUdal(Learner):
-    """FeUdal networks, for discrete actions."""
+class FeUdal(EncodingLearner):
+    """FeUdal networks (Vezhnevets et al. 2017), for Discrete actions, or a Tuple or Dict of them.
 
-    ignores_invalid: ClassVar[bool] = True
+    It heeds an observation's "action_mask". Any float can be a `Linear`, or a function of the frames trained.
+
+    Args:
+        hidden: the layers of the perception, whose last is the percept z: short for `network=MLP(hidden=...)`.
+        network: the perception: an `MLP` or `Conv`, or a flax module from one observation to a vector, after which z
+            is one more layer of 64. The manager and the worker have memories of their own.
+        goal_size: d, of the space in which the manager sets directions.
+        embedding: k, of the vector through which goals weigh the worker's actions.
+        horizon: c, the frames over which a goal is judged, and also the dilation of the manager's LSTM.
+        discount, manager_discount: the worker's and the manager's γ.
+        gae_lambda: λ of both advantages; 1 gives the paper's returns.
+        intrinsic_weight: α, of the worker's reward for following goals.
+        goal_epsilon: the share of random goals, in training.
+        optimizer, normalize, learning_rate, value_weight, entropy_weight, max_grad_norm, num_envs, unroll: as in `PPO`.
+    """
+
     why_no_framework: ClassVar[str] = "'s manager sets a new goal in every frame, so there is nothing to interrupt"
 
-    hidden: tuple[int, ...] = setting((64, 64), convert=as_widths)  # of the perception; the last is z
-    goal_size: int = setting(16, low=1, high=4096)  # d
-    embedding: int = setting(4, low=1, high=1024)  # k
-    horizon: int = setting(10, low=1, high=1000)  # c, and the dilation r
-    discount: float = setting(0.99, low=0, high=1)  # the worker's
+    goal_size: int = setting(16, low=1, high=4096)
+    embedding: int = setting(4, low=1, high=1024)
+    horizon: int = setting(10, low=1, high=1000)
+    discount: float = setting(0.99, low=0, high=1)
     manager_discount: float = setting(0.99, low=0, high=1)
     gae_lambda: float = setting(0.9, low=0, high=1)
-    intrinsic_weight: float = setting(0.01, low=0)  # α
-    goal_epsilon: float = setting(0.01, low=0, high=1)  # the share of random goals, in training
-    learning_rate: float = setting(2e-3, low=0)
+    intrinsic_weight: Rate = rate(0.01)
+    goal_epsilon: Rate = rate(0.01, high=1)
+    learning_rate: Rate = rate(2e-3)
     value_weight: float = setting(0.5, low=0)
-    entropy_weight: float = setting(0.006, low=0)
+    entropy_weight: Rate = rate(0.006)
     max_grad_norm: float = setting(0.5, low=1e-9)
     num_envs: int = setting(8, low=1, high=MAX_BATCH)
     unroll: int = setting(32, low=1, high=MAX_BATCH)
@@ -93,17 +110,25 @@ class FeUdal(Learner):
     def label(cls) -> str:
         return super().label().replace("fe-udal", "feudal")
 
-    def optimiser(self) -> optax.GradientTransformation:
-        return clipped(self.max_grad_norm, optax.adam(self.learning_rate, eps=1e-5))
+    def _steps(self) -> optax.GradientTransformation:
+        default = functools.partial(optax.adam, eps=1e-5)
+        return transformation(self.optimizer, default, self.learning_rate, self.max_grad_norm)
 
-    def _perception(self) -> MLP:
-        return MLP(self.hidden[:-1], self.hidden[-1], "relu")
+    def _perception(self, spaces: Spaces) -> Model:
+        torso, size = self.torso, self.hidden[-1]
+        if isinstance(torso, MLP) and torso.hidden:
+            torso, size = torso.replace(hidden=torso.hidden[:-1]), torso.hidden[-1]
+        return Model(torso, spaces.encoder, {"percept": (size,)})
 
     def _worker_size(self, spaces: Spaces) -> int:
-        return self.discrete_size(spaces, "action") * self.embedding
+        return self.discrete_policy(spaces).size * self.embedding
+
+    def _policy(self, logits: jax.Array, observation: Any, spaces: Spaces) -> Any:
+        return self.discrete_policy(spaces).distribution(logits, mask=action_mask(spaces.observation, observation))
 
     def init(self, key: jax.Array, spaces: Spaces) -> FeUdalState:
-        z, d, u = self.hidden[-1], self.goal_size, self._worker_size(spaces)
+        perception = self._perception(spaces)
+        (z,), d, u = perception.heads["percept"], self.goal_size, self._worker_size(spaces)
         shapes = {"place": (z, d), "to_manager": (d, 4 * d), "manager": (d, 4 * d), "to_worker": (z, 4 * u)}
         shapes |= {"worker": (u, 4 * u), "embed": (d, self.embedding), "values": (z, 2)}
         first_key, *keys = split(key, len(shapes) + 1)
@@ -112,12 +137,11 @@ class FeUdal(Learner):
             name: draw(key, shape, jnp.float32) for (name, shape), key in zip(shapes.items(), keys, strict=True)
         }
         params["biases"] = {name: jnp.zeros(shapes[name][1], jnp.float32) for name in Percept._fields}
-        params["perception"] = self._perception().create(first_key, spaces)
-        memory = jax.tree.map(lambda leaf: lax.broadcast(leaf, (self.num_envs,)), self.init_memory(spaces))
-        return FeUdalState(TrainState.start(params, self.optimiser()), memory)
+        params["perception"] = perception.init(first_key)
+        return FeUdalState(TrainState.start(params, self._steps(), self.new_normalizer(spaces)))
 
     def deployed(self, state: FeUdalState) -> FeUdalState:
-        return FeUdalState(TrainState(state.network.params))
+        return FeUdalState(state.network.deployed())
 
     def init_memory(self, spaces: Spaces) -> Memory:
         queue, row = (
@@ -126,17 +150,18 @@ class FeUdal(Learner):
         )
         return Memory((queue, queue), (row, row), queue, queue)
 
-    def perceive(self, params: Any, observation: Any, spaces: Spaces) -> Percept:
+    def _perceive(self, params: Any, observation: Any, spaces: Spaces, normalizer: Any = None) -> Percept:
         """All that needs no memory, for any leading axes."""
 
         def linear(name: str, x: jax.Array) -> jax.Array:
             return x @ params[name] + params["biases"][name]
 
-        outputs: Any = self._perception().apply(params["perception"], features(spaces, observation))
+        perception = self._perception(spaces)
+        outputs = perception(params["perception"], perception.features(observation, normalizer))["percept"]
         place = nn.relu(linear("place", z := nn.relu(outputs)))
         return Percept(place, linear("to_manager", place), linear("to_worker", z), linear("values", z))
 
-    def think(self, params: Any, memory: Memory, percept: Percept, noise: jax.Array) -> tuple[Memory, Any, Any]:
+    def _think(self, params: Any, memory: Memory, percept: Percept, noise: jax.Array) -> tuple[Memory, Any, Any]:
         """One frame: the new memory, the manager's own goal, and the worker's logits. Any `noise` replaces the goal."""
         # Each frame updates the state of c frames ago, and the goal pools the last c outputs.
         oldest = (queue[0] for queue in memory.manager)
@@ -148,22 +173,23 @@ class FeUdal(Learner):
         places = _pushed(memory.places, lax.stop_gradient(percept.place))
         return Memory(manager, worker, _pushed(memory.goals, given), places), goal, logits
 
-    def intrinsic_reward(self, memory: Memory, place: jax.Array) -> jax.Array:
+    def _intrinsic_reward(self, memory: Memory, place: jax.Array) -> jax.Array:
         """The mean over the last c frames of cos(s − that frame's s, that frame's g)."""
         return (direction(place - memory.places) * memory.goals).sum(-1).mean()
 
     def act(self, state: FeUdalState, memory: Memory, observation: Any, key: jax.Array, context: Context) -> Decision:
         coin_key, noise_key, action_key = split(key, 3)
-        random = jax.random.uniform(coin_key, dtype=jnp.float32) < self.goal_epsilon * context.exploring
+        random = jax.random.uniform(coin_key, dtype=jnp.float32) < (self.goal_epsilon if context.exploring else 0)
         noise = random * direction(jax.random.normal(noise_key, (self.goal_size,), jnp.float32))
-        percept = self.perceive(state.network.params, observation, context.spaces)
-        after, _, logits = self.think(state.network.params, memory, percept, noise)
+        percept = self._perceive(state.network.params, observation, context.spaces, state.network.normalizer)
+        after, _, logits = self._think(state.network.params, memory, percept, noise)
         # Their ratio over an episode is the mean cosine between a recent goal and the change of state since.
-        tallies = {"goal_cosine": self.horizon * self.intrinsic_reward(memory, percept.place)}
+        tallies = {"goal_cosine": self.horizon * self._intrinsic_reward(memory, percept.place)}
         tallies["goals_judged"] = memory.goals.any(-1).sum()
-        return Decision(Categorical(logits).sample(action_key), after, noise, tallies)
+        drawn = self._policy(logits, observation, context.spaces).sample(action_key)
+        return Decision(self.discrete_policy(context.spaces).for_env(drawn), after, noise, tallies)
 
-    def changes(self, places: jax.Array, next_places: jax.Array, batch: Transition) -> tuple[jax.Array, jax.Array]:
+    def _changes(self, places: jax.Array, next_places: jax.Array, batch: Transition) -> tuple[jax.Array, jax.Array]:
         """s(t + c) − s(t), or up to the episode's end if that is sooner, and whether the batch reaches that far."""
         ended = batch.terminated | batch.truncated
 
@@ -174,37 +200,48 @@ class FeUdal(Learner):
         ahead, known = lax.fori_loop(1, self.horizon, extend, (next_places, batch.valid))
         return ahead - places, known
 
-    def loss(self, params: Any, memory: Memory, batch: Transition, spaces: Spaces) -> tuple[jax.Array, Memory]:
-        percepts = self.perceive(params, batch.observation, spaces)
-        arrivals = self.perceive(lax.stop_gradient(params), batch.next_observation, spaces)
+    def _loss(
+        self, params: Any, memory: Memory, batch: Transition, spaces: Spaces, normalizer: Any = None
+    ) -> tuple[jax.Array, Metrics]:
+        percepts = self._perceive(params, batch.observation, spaces, normalizer)
+        arrivals = self._perceive(lax.stop_gradient(params), batch.next_observation, spaces, normalizer)
 
         def frame(memory: Memory, inputs: Any) -> tuple[Memory, Any]:
             percept, noise, arrival, ended, valid = inputs
-            after, goal, logits = self.think(params, memory, percept, noise)
+            after, goal, logits = self._think(params, memory, percept, noise)
             kept = jax.tree.map(lambda new, old: jnp.where(valid, new * ~ended, old), after, memory)
-            return kept, (goal, logits, self.intrinsic_reward(after, arrival))
+            return kept, (goal, logits, self._intrinsic_reward(after, arrival))
 
         inputs = (percepts, batch.extras, arrivals.place, batch.terminated | batch.truncated, batch.valid)
-        memory, (goals, logits, intrinsic) = lax.scan(jax.vmap(frame), memory, inputs)
+        _, (goals, logits, intrinsic) = lax.scan(jax.vmap(frame), memory, inputs)
 
         def advantage(who: int, bonus: Any, discount: Any) -> tuple[jax.Array, jax.Array]:
-            values, rewarded = percepts.values[..., who], batch._replace(reward=batch.reward + bonus)
+            values, ahead, ends = (
+                percepts.values[..., who],
+                arrivals.values[..., who],
+                (batch.terminated, batch.truncated),
+            )
             fixed = lax.stop_gradient(values)
-            estimate = returns.advantages(rewarded, fixed, arrivals.values[..., who], discount, self.gae_lambda)
+            estimate = returns.advantages(
+                batch.reward + bonus, fixed, ahead, *ends, discount, self.gae_lambda, batch.valid
+            )
             return estimate, (fixed + estimate - values) ** 2
 
         manager, manager_error = advantage(0, 0, self.manager_discount)
-        intrinsic -= masked_mean(intrinsic, batch.valid)  # or following goals would pay for not finishing
-        worker, worker_error = advantage(1, self.intrinsic_weight * intrinsic, self.discount)
-        change, known = self.changes(lax.stop_gradient(percepts.place), arrivals.place, batch)
-        policy = Categorical(logits)
+        centred = intrinsic - masked_mean(intrinsic, batch.valid)  # or following goals would pay for not finishing
+        worker, worker_error = advantage(1, centred * self.intrinsic_weight, self.discount)
+        change, known = self._changes(lax.stop_gradient(percepts.place), arrivals.place, batch)
+        policy = self._policy(logits, batch.observation, spaces)
         gains = known * manager * cosine(change, goals) + worker * policy.log_prob(batch.action)
         gains += self.entropy_weight * policy.entropy() - self.value_weight * (manager_error + worker_error)
-        return -masked_mean(gains, batch.valid), memory
+        terms = {"value_loss": worker_error, "manager_value_loss": manager_error, "value": percepts.values[..., 1]}
+        terms |= {"entropy": policy.entropy(), "intrinsic_reward": intrinsic}
+        return -masked_mean(gains, batch.valid), masked_means(batch.valid, **lax.stop_gradient(terms))
 
     def update(
         self, state: FeUdalState, batch: Transition, key: jax.Array, context: Context
-    ) -> tuple[FeUdalState, jax.Array]:
-        loss = functools.partial(self.loss, memory=state.memory, batch=batch, spaces=context.spaces)
-        (value, memory), gradients = jax.value_and_grad(loss, has_aux=True)(state.network.params)
-        return FeUdalState(state.network.step(self.optimiser(), gradients, batch.valid.any()), memory), value
+    ) -> tuple[FeUdalState, Metrics]:
+        network = self.observe(state.network, batch, context)
+        given = context.memory, batch, context.spaces, network.normalizer
+        network, metrics = network.descend(self._steps(), lambda params: self._loss(params, *given), batch.valid.any())
+        return FeUdalState(network), metrics

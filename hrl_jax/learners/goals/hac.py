@@ -22,14 +22,19 @@ from hrl_jax.core.random import split
 from hrl_jax.core.settings import setting
 from hrl_jax.envs.actions import ActionRange
 from hrl_jax.envs.goals import GoalEnv
-from hrl_jax.learners.base import MAX_BATCH, Context, Decision, Learner, Spaces, Transition
+from hrl_jax.learners.base import MAX_BATCH, Context, Decision, Spaces, Transition
+from hrl_jax.learners.deep import DeepLearner
 from hrl_jax.learners.goals import hindsight
-from hrl_jax.learners.goals.hindsight import Frame, History, Lesson
+from hrl_jax.learners.goals.hindsight import Frame, History, Relabelled
 from hrl_jax.learners.goals.level import Level
-from hrl_jax.parts.networks import MLP, as_widths, masked_mean
-from hrl_jax.parts.optimizers import TrainState
+from hrl_jax.parts.arrays import masked_mean, prefixed
+from hrl_jax.parts.models import map_heads
+from hrl_jax.parts.networks import as_widths
+from hrl_jax.parts.optimizers import Metrics, TrainState, transformation
+from hrl_jax.parts.schedules import Rate, rate
 
 _FEWEST_ATTEMPTS = 10
+_METRICS = ("value_loss", "grad_norm", "value", "actor_grad_norm")  # of a step, in order
 
 
 class Pair(NamedTuple):
@@ -55,7 +60,7 @@ class HACMemory(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Lessons as a level's networks take them."""
+    """Transitions as a level's networks take them."""
 
     view: jax.Array
     unit: jax.Array
@@ -65,34 +70,66 @@ class Batch(NamedTuple):
     valid: jax.Array
 
     @classmethod
-    def of(cls, level: Level, lesson: Lesson) -> "Batch":
-        view, next_view = (level.view(state, lesson.goal) for state in (lesson.state, lesson.next_state))
-        return cls(view, level.unit(lesson.state, lesson.command), next_view, lesson.reward, lesson.done, lesson.valid)
+    def of(cls, level: Level, relabelled: Relabelled) -> "Batch":
+        view, next_view = (level.view(state, relabelled.goal) for state in (relabelled.state, relabelled.next_state))
+        return cls(
+            view,
+            level.unit(relabelled.state, relabelled.command),
+            next_view,
+            relabelled.reward,
+            relabelled.done,
+            relabelled.valid,
+        )
 
 
-class HAC(Learner):
-    """Hierarchical actor-critic, for a `GoalEnv`. With one level it is DDPG with hindsight goals."""
+class HAC(DeepLearner):
+    """Hierarchical actor-critic (Levy et al. 2019), for a `GoalEnv`. With one level it is DDPG with hindsight goals.
 
-    ignores_invalid: ClassVar[bool] = True
+    Any float can be a `Linear`, or a function of the frames trained.
+
+    Args:
+        levels: how many decide, the one that acts included.
+        attempts: H, the commands that a level may give for one goal. By default, enough to span an episode.
+        hidden: the layers of every actor and critic: short for `network=MLP(hidden=...)`.
+        network: an `MLP`, or a flax module from a vector to a vector. It gets the environment's `view` of a state and
+            a goal, which is scaled already, and in a critic the command after that.
+        optimizer: a function from the learning rate to an optax transformation. Adam by default.
+        relative: show goals, and give subgoals, as offsets from the state.
+        discount: γ for each command, however long it lasts.
+        learning_rate: the optimiser's.
+        action_noise, subgoal_noise: the deviation of the exploration noise, as a share of half the range.
+        epsilon: the share of uniform commands.
+        test_rate: the share of subgoals that are followed without noise, and penalised if they are missed.
+        hindsight_goals: the copies of each transition with a goal that was achieved.
+        lookahead: the discount, for each frame, of the critic of a correction for Markov execution.
+        correction_cost: the weight on the square of such a correction.
+        num_envs, unroll: the environments, and the frames of each, between updates.
+        capacity: the frames that replay holds.
+        batch_size, gradient_steps: the transitions in a gradient step, and each level's steps in an update.
+        learning_starts: the frames before the first step.
+    """
+
+    freezes_root: ClassVar[bool] = True
+    uses_reward: ClassVar[bool] = False
 
     levels: int = setting(2, low=1, high=8)
-    attempts: int | None = setting(None, low=1, high=2**24)  # H; by default enough to span an episode
+    attempts: int | None = setting(None, low=1, high=2**24)
     hidden: tuple[int, ...] = setting((64, 64, 64), convert=as_widths)
-    relative: bool = True  # show goals, and give subgoals, as offsets from the state
-    discount: float = setting(0.98, low=0, high=1)  # for each command, however long it lasts
-    learning_rate: float = setting(1e-3, low=0)
-    action_noise: float = setting(0.1, low=0)  # as a share of half the range
-    subgoal_noise: float = setting(0.05, low=0)
-    epsilon: float = setting(0.2, low=0, high=1)  # the share of uniform commands
-    test_rate: float = setting(0.3, low=0, high=1)
-    hindsight_goals: int = setting(2, low=0, high=1000, traced=True)  # copies of each transition
-    lookahead: float = setting(0.9, low=0, high=1)  # the discount of a correction's critic, for each frame
-    correction_cost: float = setting(1.0, low=0)  # on the square of a correction
+    relative: bool = True
+    discount: float = setting(0.98, low=0, high=1)
+    learning_rate: Rate = rate(1e-3)
+    action_noise: Rate = rate(0.1)
+    subgoal_noise: Rate = rate(0.05)
+    epsilon: Rate = rate(0.2, high=1)
+    test_rate: Rate = rate(0.3, high=1)
+    hindsight_goals: int = setting(2, low=0, high=1000, traced=True)
+    lookahead: float = setting(0.9, low=0, high=1)
+    correction_cost: float = setting(1.0, low=0)
     num_envs: int = setting(16, low=1, high=MAX_BATCH)
     unroll: int = setting(16, low=1, high=MAX_BATCH)
-    capacity: int = setting(250_000, low=1, high=100_000_000)  # frames
+    capacity: int = setting(250_000, low=1, high=100_000_000)
     batch_size: int = setting(256, low=1, high=MAX_BATCH)
-    gradient_steps: int = setting(24, low=1, high=10_000)  # of each level, after num_envs × unroll frames
+    gradient_steps: int = setting(24, low=1, high=10_000)
     learning_starts: int = setting(10_000, low=0, traced=True)
 
     def __post_init__(self) -> None:
@@ -104,7 +141,7 @@ class HAC(Learner):
     def depth(self) -> int:  # type: ignore[override]
         return self.levels
 
-    def ladder(self, spaces: Spaces) -> list[Level]:
+    def _levels(self, spaces: Spaces) -> list[Level]:
         """The levels, from the top down."""
         env = spaces.env
         if not (isinstance(env, GoalEnv) and isinstance(spaces.action, gymnax_spaces.Box)):
@@ -118,19 +155,20 @@ class HAC(Learner):
         asked = [env.goals, *[env.subgoals] * (self.levels - 1), spaces.action]
         frames = [min(attempts**below, env.max_steps) for below in reversed(range(self.levels))]
         return [
-            Level(env, goals, commands, attempts, lasting, self.hidden, self.relative)
+            Level(env, goals, commands, attempts, lasting, self.torso, self.relative)
             for goals, commands, lasting in zip(asked, asked[1:], frames, strict=False)
         ]
 
-    def optimiser(self) -> optax.GradientTransformation:
-        return optax.flatten(optax.adam(self.learning_rate))
+    def _steps(self) -> optax.GradientTransformation:
+        return transformation(self.optimizer, optax.adam, self.learning_rate)
 
     def init(self, key: jax.Array, spaces: Spaces) -> HACState:
-        levels, keys = self.ladder(spaces), split(key, 2 * self.levels)
+        levels, keys = self._levels(spaces), split(key, 2 * self.levels)
         networks = [level.create(key) for level, key in zip(levels + levels[:-1], keys, strict=False)]
-        for actor, _ in networks[self.levels :]:
-            actor["params"][MLP.LAST_LAYER] = optax.tree.zeros_like(actor["params"][MLP.LAST_LAYER])
-        pairs = tuple(Pair(*(TrainState.start(params, self.optimiser()) for params in both)) for both in networks)
+        networks[self.levels :] = [
+            (map_heads(jnp.zeros_like, actor), critic) for actor, critic in networks[self.levels :]
+        ]
+        pairs = tuple(Pair(*(TrainState.start(params, self._steps()) for params in both)) for both in networks)
         state, commands = spaces.example["state"], (jnp.zeros(level.size, jnp.float32) for level in levels)
         example = Frame(state, state, (spaces.example["goal"], *commands), jnp.zeros(self.levels, bool))
         empty = History.empty(example, self.capacity // self.num_envs)
@@ -139,12 +177,20 @@ class HAC(Learner):
 
     def deployed(self, state: HACState) -> HACState:
         def bare(pairs: tuple[Pair, ...]) -> tuple[Pair, ...]:
-            return tuple(Pair(TrainState(actor.params), TrainState(critic.params)) for actor, critic in pairs)
+            return tuple(Pair(actor.deployed(), critic.deployed()) for actor, critic in pairs)
 
         return HACState(bare(state.levels), bare(state.corrections))
 
+    def with_options(self, state: HACState, agent: HACState) -> HACState:
+        if self.levels == 1:
+            return super().with_options(state, agent)
+        whole = self.starting_from(state, agent)
+        return HACState(
+            state.levels[:1] + whole.levels[1:], state.corrections[:1] + whole.corrections[1:], state.history
+        )
+
     def init_memory(self, spaces: Spaces) -> HACMemory:
-        subgoals = [Subgoal(jnp.zeros(each.size, jnp.float32), jnp.bool_(False)) for each in self.ladder(spaces)[:-1]]
+        subgoals = [Subgoal(jnp.zeros(each.size, jnp.float32), jnp.bool_(False)) for each in self._levels(spaces)[:-1]]
         return HACMemory(hierarchy.start(*subgoals), tuple(jnp.int32(0) for _ in subgoals), jnp.bool_(False))
 
     def subtask(self, memory: HACMemory) -> Any:
@@ -157,7 +203,7 @@ class HAC(Learner):
         return jnp.where(jax.random.uniform(coin_key, dtype=jnp.float32) < self.epsilon, uniform, noisy)
 
     def act(self, state: HACState, memory: HACMemory, observation: Any, key: jax.Array, context: Context) -> Decision:
-        levels, here, masks = self.ladder(context.spaces), observation["state"], context.masks.always
+        levels, here, masks = self._levels(context.spaces), observation["state"], context.masks.always
         before, lowest = memory.running.choices, self.levels - 1
 
         # A subgoal ends when it is reached, or when the last command that may be given for it does.
@@ -192,7 +238,7 @@ class HAC(Learner):
         tallies = {"switches": step.switched} if self.levels > 1 else {}
         return Decision(step.action, HACMemory(step.running, attempts, jnp.bool_(True)), extras, tallies)
 
-    def target(self, level: Level, pair: Pair, batch: Batch) -> jax.Array:
+    def _target(self, level: Level, pair: Pair, batch: Batch) -> jax.Array:
         """clip(r + γ Q(s′, g, π(s′, g)), -H, 0), from the online networks. A timeout is never an end."""
         ahead = self._value(level, pair, batch.next_view)
         return jnp.clip(batch.reward + self.discount * ~batch.done * ahead, -level.attempts, 0)
@@ -204,7 +250,7 @@ class HAC(Learner):
         def cost(actor: Any, critic: Any) -> jax.Array:
             return -level.value(critic, batch.view, jnp.tanh(level.preference(actor, batch.view)))
 
-        target = self.target(level, pair, batch)
+        target = self._target(level, pair, batch)
         return self._descend(pair, batch, lambda critic: level.value(critic, batch.view, batch.unit) - target, cost)
 
     def _correction_step(self, level: Level, base: Pair, pair: Pair, batch: Batch) -> tuple[Pair, jax.Array]:
@@ -230,13 +276,14 @@ class HAC(Learner):
         self, pair: Pair, batch: Batch, error: Callable[[Any], jax.Array], cost: Callable[[Any, Any], jax.Array]
     ) -> tuple[Pair, jax.Array]:
         """A step of the critic down its squared error, then of the actor down its cost under the new critic."""
-        critic, loss = pair.critic.descend(self.optimiser(), lambda new: masked_mean(error(new) ** 2, batch.valid))
-        actor, _ = pair.actor.descend(self.optimiser(), lambda new: masked_mean(cost(new, critic.params), batch.valid))
-        return Pair(actor, critic), loss
+        steps, valid = self._steps(), batch.valid
+        critic, fit = pair.critic.descend(steps, lambda new: (masked_mean(error(new) ** 2, valid), {}))
+        actor, gain = pair.actor.descend(steps, lambda new: (masked_mean(cost(new, critic.params), valid), {}))
+        return Pair(actor, critic), jnp.stack([fit["loss"], fit["grad_norm"], -gain["loss"], gain["grad_norm"]])
 
     def _train(
         self, level: Level, pair: Pair, step: Any, sample: Any, history: History, key: jax.Array, when: jax.Array
-    ) -> tuple[Pair, jax.Array]:
+    ) -> tuple[Pair, Metrics]:
         """`gradient_steps` of `step(pair, batch)`. Every environment gives an equal share of each batch."""
 
         def train() -> tuple[Pair, jax.Array]:
@@ -247,39 +294,44 @@ class HAC(Learner):
                 lambda leaf: lax.collapse(leaf, 0, 2)[:size].reshape(-1, self.batch_size, *leaf.shape[2:]),
                 jax.vmap(draw, (0, None))(keys, history),
             )
-            trained, losses = lax.scan(step, pair, batches)
-            return trained, losses.mean()
+            trained, metrics = lax.scan(step, pair, batches)
+            return trained, metrics.mean(0)
 
-        return lax.cond(when, train, lambda: (pair, jnp.float32(0)))
+        trained, metrics = lax.cond(when, train, lambda: (pair, jnp.zeros(len(_METRICS), jnp.float32)))
+        return trained, dict(zip(_METRICS, metrics, strict=True))
 
-    def update(self, state: HACState, batch: Transition, key: jax.Array, context: Context) -> tuple[HACState, Any]:
+    def update(self, state: HACState, batch: Transition, key: jax.Array, context: Context) -> tuple[HACState, Metrics]:
         commands, missed, new = batch.extras
         frames = Frame(batch.observation["state"], batch.next_observation["state"], commands, missed)
         history = jax.vmap(History.add, (0, 1, 1, 1))(state.history, frames, new, batch.valid)
         learning = batch.valid.any() & (history.frames.added.sum() > self.learning_starts)
-        # A frozen level ends its parent's semi-Markov data too, since the parent then chooses in every frame.
-        frozen = jnp.pad(context.frozen, 1)
-        pairs, corrections, keys, losses = [], [], split(key, 2 * self.levels), []
-        for number, level in enumerate(self.ladder(context.spaces)):
-            lessons = functools.partial(
-                hindsight.sample_lesson,
+        frozen = jnp.append(jnp.logical_not(context.root_learns), context.frozen)
+        # A level that is frozen and called in every frame ends its parent's semi-Markov data.
+        restless = jnp.append(context.frozen & (context.masks.always == 1), False)
+        pairs, corrections, keys, metrics = [], [], split(key, 2 * self.levels), Metrics()
+        for number, level in enumerate(self._levels(context.spaces)):
+            draw_transition = functools.partial(
+                hindsight.sample_command,
                 level=number,
                 spaces=(level.goals, level.subgoals),
                 hindsight_goals=self.hindsight_goals,
                 penalty=level.attempts,
             )
-            when = learning & ~frozen[number] & ~frozen[number + 1]
+            when = learning & ~frozen[number] & ~restless[number]
             step = functools.partial(self._ddpg_step, level)
-            pair, loss = self._train(level, state.levels[number], step, lessons, history, keys.pop(), when)
+            pair, own = self._train(level, state.levels[number], step, draw_transition, history, keys.pop(), when)
             pairs.append(pair)
-            losses.append(loss)
+            metrics |= prefixed(f"level_{number}", own)
             if level.subgoals:
-                lessons = functools.partial(
+                draw_transition = functools.partial(
                     hindsight.sample_frame, level=number, goals=level.goals, hindsight_goals=self.hindsight_goals
                 )
                 when = learning & ~frozen[number] & (context.targets[number].always[number] > 0)
                 step = functools.partial(self._correction_step, level, pair)
-                pair, loss = self._train(level, state.corrections[number], step, lessons, history, keys.pop(), when)
+                pair, own = self._train(
+                    level, state.corrections[number], step, draw_transition, history, keys.pop(), when
+                )
                 corrections.append(pair)
-                losses.append(loss)
-        return HACState(tuple(pairs), tuple(corrections), history), sum(losses)
+                metrics[f"correction_{number}_value_loss"] = own["value_loss"]
+        loss = sum(value for name, value in metrics.items() if name.endswith("value_loss"))
+        return HACState(tuple(pairs), tuple(corrections), history), metrics | {"loss": loss}

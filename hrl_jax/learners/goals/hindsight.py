@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from hrl_jax.core.random import split
 from hrl_jax.core.tables import scale_to_index
 from hrl_jax.envs.goals import GoalSpace
-from hrl_jax.parts.replay import Replay
+from hrl_jax.parts.replay import RingBuffer
 
 
 class Frame(NamedTuple):
@@ -18,7 +18,7 @@ class Frame(NamedTuple):
     missed: jax.Array  # [levels] the level's previous command was tested, and the level below ran out of attempts
 
 
-class Lesson(NamedTuple):
+class Relabelled(NamedTuple):
     """A transition of one level."""
 
     state: jax.Array
@@ -33,15 +33,15 @@ class Lesson(NamedTuple):
 class History(NamedTuple):
     """Frames are grouped into spans, one for each command: tier 0 has the episodes, and the last single frames."""
 
-    frames: Replay
-    spans: Replay  # for each frame, [tiers] the numbers of the spans that it lies in
-    starts: tuple[Replay, ...]  # for each tier, the first frame of every span
+    frames: RingBuffer
+    spans: RingBuffer  # for each frame, [tiers] the numbers of the spans that it lies in
+    starts: tuple[RingBuffer, ...]  # for each tier, the first frame of every span
 
     @classmethod
     def empty(cls, example: Frame, capacity: int) -> "History":
         tiers = len(example.commands)
-        starts = tuple(Replay.empty(jnp.int32(0), capacity) for _ in range(tiers))
-        return cls(Replay.empty(example, capacity), Replay.empty(jnp.zeros(tiers, jnp.int32), capacity), starts)
+        starts = tuple(RingBuffer.empty(jnp.int32(0), capacity) for _ in range(tiers))
+        return cls(RingBuffer.empty(example, capacity), RingBuffer.empty(jnp.zeros(tiers, jnp.int32), capacity), starts)
 
     def add(self, frames: Frame, new: jax.Array, valid: jax.Array) -> "History":
         """`new` is [frames, tiers]: whether each command was given in that frame."""
@@ -72,14 +72,14 @@ def between(key: jax.Array, first: jax.Array, last: jax.Array) -> jax.Array:
     return first + scale_to_index(jax.random.uniform(key, dtype=jnp.float32), jnp.maximum(last - first + 1, 1))
 
 
-def lesson(
+def relabelled(
     history: History,
     level: int,
     spaces: tuple[GoalSpace, GoalSpace | None],
     span: jax.Array,
     hindsight: jax.Array,
     penalty: Any,
-) -> Lesson:
+) -> Relabelled:
     """What a level learns from its command number `span`. `spaces` are those of its goal and of that command.
 
     The goal is the real one if `hindsight` is negative, and else what command number `hindsight` achieved.
@@ -97,20 +97,20 @@ def lesson(
 
 def _scored(
     goals: GoalSpace, state: jax.Array, goal: jax.Array, command: jax.Array, last: Frame, penalty: Any = 0
-) -> Lesson:
+) -> Relabelled:
     reached = goals.reached(last.next_state, goal)
     reward = jnp.where(penalty > 0, -penalty, reached - jnp.float32(1))
-    return Lesson(state, goal, command, reward, last.next_state, reached | (penalty > 0), jnp.bool_(True))
+    return Relabelled(state, goal, command, reward, last.next_state, reached | (penalty > 0), jnp.bool_(True))
 
 
-def sample_lesson(
+def sample_command(
     key: jax.Array,
     history: History,
     level: int,
     spaces: tuple[GoalSpace, GoalSpace | None],
     hindsight_goals: Any,
     penalty: Any,
-) -> Lesson:
+) -> Relabelled:
     """A uniform command of the level, then one of its copies: as it was, with a hindsight goal, or penalised."""
     tier, (span_key, copy_key, goal_key) = level + 1, split(key, 3)
     oldest, newest = history.kept(tier)
@@ -120,11 +120,13 @@ def sample_lesson(
     first, last = history.siblings(tier, history.starts[tier].row(span), level)
     hindsight = jnp.where(copy == 1, last, between(goal_key, first, last))
     penalised = copy > hindsight_goals
-    made = lesson(history, level, spaces, span, jnp.where((copy == 0) | penalised, -1, hindsight), penalty * penalised)
+    made = relabelled(
+        history, level, spaces, span, jnp.where((copy == 0) | penalised, -1, hindsight), penalty * penalised
+    )
     return made._replace(valid=newest >= oldest)
 
 
-def sample_frame(key: jax.Array, history: History, level: int, goals: GoalSpace, hindsight_goals: Any) -> Lesson:
+def sample_frame(key: jax.Array, history: History, level: int, goals: GoalSpace, hindsight_goals: Any) -> Relabelled:
     """One frame with the subgoal that the level commanded in it, under its real goal or one achieved later."""
     tier, (time_key, copy_key, goal_key) = len(history.starts) - 1, split(key, 3)
     oldest, newest = history.kept(tier)

@@ -10,7 +10,9 @@ import numpy as np
 
 from hrl_jax.core.random import split
 from hrl_jax.envs.goals import GoalEnv, GoalSpace, scaled
-from hrl_jax.parts.networks import MLP
+from hrl_jax.parts.models import Model
+from hrl_jax.parts.networks import Network, Style
+from hrl_jax.parts.observations import Encoder
 
 _FIRST_VALUE = -0.067  # of an untrained critic
 
@@ -24,7 +26,7 @@ class Level:
     commands: Any  # a `GoalSpace`, or at the lowest level the action space
     attempts: int  # H: the commands that it may give for one goal
     frames: int  # the longest that one command lasts
-    hidden: tuple[int, ...]
+    network: Network
     relative: bool
 
     @property
@@ -57,23 +59,27 @@ class Level:
         centre, half = self._range(state)
         return (command - centre) / half
 
-    def _network(self, outputs: int) -> MLP:
-        return MLP(self.hidden, outputs, "relu", last_bound=0.003)
+    def _model(self, inputs: jax.Array, outputs: tuple[int, ...]) -> Model:
+        encoder = Encoder(None, jax.ShapeDtypeStruct(inputs.shape[-1:], jnp.float32))
+        return Model(self.network, encoder, {"output": outputs}, Style(head_bound=0.003))
+
+    def _output(self, params: Any, inputs: jax.Array, *shape: int) -> jax.Array:
+        model = self._model(inputs, shape)
+        return model(params, model.features(inputs))["output"]
 
     def create(self, key: jax.Array) -> tuple[Any, Any]:
         """The parameters of an actor and a critic."""
         actor_key, critic_key = split(key)
         view = self.view(jnp.zeros(self.env.states.shape), jnp.zeros(len(self.goals.low)))
-        actor = self._network(self.size).init(actor_key, view)
-        return actor, self._network(1).init(critic_key, jnp.pad(view, (0, self.size)))
+        actor = self._model(view, (self.size,)).init(actor_key)
+        return actor, self._model(jnp.pad(view, (0, self.size)), ()).init(critic_key)
 
-    def preference(self, actor: Any, view: jax.Array) -> Any:
+    def preference(self, actor: Any, view: jax.Array) -> jax.Array:
         """The actor's output before its tanh, for any leading axes."""
-        return self._network(self.size).apply(actor, view)
+        return self._output(actor, view, self.size)
 
     def score(self, critic: Any, view: jax.Array, unit: jax.Array) -> jax.Array:
-        outputs: Any = self._network(1).apply(critic, jnp.concatenate([view, unit], -1))
-        return outputs[..., 0]
+        return self._output(critic, jnp.concatenate([view, unit], -1))
 
     def value(self, critic: Any, view: jax.Array, unit: jax.Array) -> jax.Array:
         """Q, which lies between -H and 0."""

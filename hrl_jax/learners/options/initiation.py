@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from hrl_jax.parts.networks import masked_mean
+from hrl_jax.parts.arrays import masked_mean
 
 REFINEMENTS = 2  # successes after which a new set is final
 _LEAST_VARIANCE = 1e-3  # so a feature that never varied, such as an item held, must match
@@ -24,23 +24,24 @@ class InitiationSets(NamedTuple):
         zeros = jnp.zeros((slots, features), jnp.float32)
         return cls(zeros, zeros, jnp.full(slots, -1, jnp.float32))
 
-    def contain(self, seen: jax.Array) -> jax.Array:
+    def contain(self, point: jax.Array) -> jax.Array:
         """[..., slots] from features [..., features]."""
-        # `_distance` multiplied out, which is ten times faster on a CPU.
-        weights = jnp.concatenate([self.precision, -2 * self.precision * self.centre], 1)
-        varying = jnp.matmul(jnp.concatenate([seen**2, seen], -1), weights.T, precision="highest")
-        return varying + _distance(0, self.centre, self.precision) <= self.radius
+        # `_distance` multiplied out, which is ten times faster on a CPU. From near the sets, it keeps its precision.
+        point, centre = point - self.centre[1], self.centre - self.centre[1]
+        weights = jnp.concatenate([self.precision, -2 * self.precision * centre], 1)
+        varying = jnp.matmul(jnp.concatenate([point**2, point], -1), weights.T, precision="highest")
+        return varying + _distance(0, centre, self.precision) <= self.radius
 
-    def arrived(self, seen: jax.Array) -> jax.Array:
+    def arrived(self, point: jax.Array) -> jax.Array:
         """Whether a state is in each option's target, the set before its own. Option 1's is the goal itself."""
-        return jnp.roll(self.contain(seen), 1, -1) & (jnp.arange(len(self.radius)) > 1)
+        return jnp.roll(self.contain(point), 1, -1) & (jnp.arange(len(self.radius)) > 1)
 
-    def available(self, seen: jax.Array) -> jax.Array:
-        return (self.contain(seen) & ~self.arrived(seen)) | (jnp.arange(len(self.radius)) == 0)
+    def available(self, point: jax.Array) -> jax.Array:
+        return (self.contain(point) & ~self.arrived(point)) | (jnp.arange(len(self.radius)) == 0)
 
 
-def _distance(seen: Any, centre: jax.Array, precision: jax.Array) -> jax.Array:
-    return (precision * (seen - centre) ** 2).sum(-1)
+def _distance(point: Any, centre: jax.Array, precision: jax.Array) -> jax.Array:
+    return (precision * (point - centre) ** 2).sum(-1)
 
 
 class GestationBuffer(NamedTuple):
@@ -67,7 +68,7 @@ class GestationBuffer(NamedTuple):
         """Leaves out a share of the positives, and the negative too unless that would lose half of them."""
         points, filled = self.positives.reshape(self.filled.size, -1), self.filled.ravel()
         mean = jax.vmap(masked_mean, (1, None))
-        centre = mean(points, filled)
+        centre = points[0] + mean(points - points[0], filled)
         precision = 1 / (mean((points - centre) ** 2, filled) + _LEAST_VARIANCE)
         distances = jnp.where(filled, _distance(points, centre, precision), jnp.nan)
         half, most = jnp.nanquantile(distances, jnp.stack([0.5, 1 - outliers]), method="higher") + _MARGIN

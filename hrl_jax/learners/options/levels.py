@@ -13,26 +13,41 @@ import jax.numpy as jnp
 from jax import lax
 
 from hrl_jax.core.errors import InputError
-from hrl_jax.core.tables import Entry, best, read, updated_entry
+from hrl_jax.core.stored import stored_as
+from hrl_jax.core.tables import Entry, best, read, updated_entry, write
 from hrl_jax.learners.options.targets import Arrival, termination_gradient
 
 _MOST_OPTIONS = 1024
 
 
+@stored_as(termination="stop", upper_termination="upper_stop", variants="")
 class OptionTables(NamedTuple):
-    high: jax.Array  # [S, O] V_hi: what an option is worth to the root, which chooses by it
-    low: jax.Array  # [S, O] V_lo: the same under the options' own target
-    action_value: jax.Array  # [S, O, A] Q_U
-    preference: jax.Array  # [S, O, A] of the intra-option softmax
-    stop: jax.Array  # [S, O] the logit of the termination β
-    # The rest belong to variants.
-    upper_stop: Any = None  # [S, levels - 2, O / n] the same for the options above, from the top down
-    interest: Any = None  # [S, O] its logit
-    interrupt: Any = None  # [S, O] the logit of a learned β̂
-    eigenvector: Any = None  # [S, O]
-    endings: Any = None  # [S, O] the expected number so far, from a start of 1
-    all_endings: Any = None  # [O]
-    outlook: Any = None  # [S, O] the expected log share of the state in which an option that acts here will end
+    """The state of an `OptionCritic`, over S states, O lowest options and A actions.
+
+    Attributes:
+        high: [S, O] what each option is worth to the root, which chooses by it.
+        low: [S, O] the same under the options' own target.
+        action_value: [S, O, A] of an action, with the option running on.
+        preference: [S, O, A] of the intra-option softmax.
+        termination: [S, O] the logit of β.
+        upper_termination: [S, levels - 2, O / n] the same for the options above, from the top down; or None.
+        variants: the tables that variants own, by name; or None.
+    """
+
+    high: jax.Array
+    low: jax.Array
+    action_value: jax.Array
+    preference: jax.Array
+    termination: jax.Array
+    upper_termination: Any = None
+    variants: Any = None
+
+    def written(self, entries: dict[str, Entry]) -> "OptionTables":
+        """With one entry replaced in each table that `entries` names, its own or a variant's."""
+        tables = self._asdict() | (self.variants or {})
+        tables |= zip(entries, write([tables[name] for name in entries], list(entries.values())), strict=True)
+        variants = self.variants and {name: tables.pop(name) for name in self.variants}
+        return OptionTables(**tables)._replace(variants=variants)
 
     @classmethod
     def zeros(cls, states: int, actions: int, count: int, levels: int) -> "OptionTables":
@@ -88,26 +103,30 @@ class Junction(NamedTuple):
             leave = beta * leave + (1 - beta) * stay
         return gradients
 
-    def stop_steps(self, tables: OptionTables, values: Sequence[Any], rate: Any, when: jax.Array) -> dict[str, Entry]:
+    def termination_steps(
+        self, tables: OptionTables, values: Sequence[Any], rate: Any, when: jax.Array
+    ) -> dict[str, Entry]:
         """The termination logits after a step up their gradient, at the levels where `when` holds."""
         *upper, lowest = self.gradients(values)
         entries = {
-            "stop": updated_entry(tables.stop, (self.observation, self.path[-1]), when[-1], lambda _: rate * lowest)
+            "termination": updated_entry(
+                tables.termination, (self.observation, self.path[-1]), when[-1], lambda _: rate * lowest
+            )
         }
         if upper:
-            running = jax.nn.one_hot(jnp.stack(self.path[:-1]), tables.upper_stop.shape[-1], dtype=jnp.float32)
+            running = jax.nn.one_hot(jnp.stack(self.path[:-1]), tables.upper_termination.shape[-1], dtype=jnp.float32)
             steps = rate * jnp.stack(upper)[:, None] * running
-            entries["upper_stop"] = updated_entry(
-                tables.upper_stop, (self.observation,), when[:-1, None], lambda _: steps
+            entries["upper_termination"] = updated_entry(
+                tables.upper_termination, (self.observation,), when[:-1, None], lambda _: steps
             )
         return entries
 
 
 def junction(tables: OptionTables, observation: Any, option: Any, ranks: jax.Array, count: int) -> Junction:
     """`ranks` is what the levels maximise in this state, for each lowest option."""
-    uppers = 0 if tables.upper_stop is None else tables.upper_stop.shape[1]
+    uppers = 0 if tables.upper_termination is None else tables.upper_termination.shape[1]
     path = [*(option // count ** (uppers - level) for level in range(uppers)), option]
-    logits = [read(tables.upper_stop, observation, level, path[level]) for level in range(uppers)]
-    betas = list(map(jax.nn.sigmoid, [*logits, read(tables.stop, observation, option)]))
+    logits = [read(tables.upper_termination, observation, level, path[level]) for level in range(uppers)]
+    betas = list(map(jax.nn.sigmoid, [*logits, read(tables.termination, observation, option)]))
     parts = (_under(ranks, path[:level], count) for level in range(len(path)))
     return Junction(observation, path, betas, [*(first + best(part)[0] for first, part in parts), option])

@@ -20,6 +20,8 @@ from hrl_jax.envs.contract import OptionalParts
 from hrl_jax.envs.finite import has_model
 from hrl_jax.exact import TaskTree, stages
 from hrl_jax.learners.base import Context, Decision, Learner, Spaces, Transition, only_frame
+from hrl_jax.parts.optimizers import Metrics
+from hrl_jax.parts.schedules import Rate, rate
 
 
 class TreeTables(NamedTuple):
@@ -73,17 +75,25 @@ def _choices(tree: TaskTree, action_values: dict[int, jax.Array]) -> dict[int, j
 
 
 class TreeQ(Learner):
-    """Tabular Q-learning for every free node of a task tree."""
+    """Tabular Q-learning for every free node of a task tree (P1, Algorithms 1 to 4).
+
+    Any float can be a `Linear`, or a function of the frames trained.
+
+    Args:
+        tree: a `TaskTree`, or the distances of `exact.subgoal_tree`. By default `exact.default_tree`.
+        discount: γ of the root task.
+        epsilon: the share of random choices of every node, in training.
+        rate_decay: the n-th visit of a state and action has the rate n to the power of minus this.
+    """
 
     has_values: ClassVar[bool] = True
     ignores_invalid: ClassVar[bool] = True
-    cpu_lanes: ClassVar[int] = 8  # a frame updates a whole row, so more gain nothing
+    freezes_root: ClassVar[bool] = True
 
-    # A `TaskTree`, or the distances of `exact.subgoal_tree`; `exact.default_tree` if left out.
     tree: TaskTree | tuple[int, ...] | None = setting(None, convert=_as_tree)
     discount: float = setting(0.99, low=0, high=1)
-    epsilon: float = setting(0.2, low=0, high=1)
-    rate_decay: float = setting(0.6, low=0, high=1)  # the n-th visit of a state and action has the rate n^-decay
+    epsilon: Rate = rate(0.2, high=1)
+    rate_decay: float = setting(0.6, low=0, high=1)
 
     @property
     def depth(self) -> int:  # type: ignore[override]
@@ -96,6 +106,10 @@ class TreeQ(Learner):
         levels = [level for level, learns in enumerate(tree.learns) if learns or level == 0]
         action_values = {level: jnp.zeros(tree.shape, jnp.float32) for level in levels}
         return TreeTables(action_values, _choices(tree, action_values), jnp.zeros(shape, jnp.float32))
+
+    def with_options(self, state: TreeTables, agent: TreeTables) -> TreeTables:
+        values, choices = (old | {0: new[0]} for new, old in zip(state[:2], agent[:2], strict=True))
+        return TreeTables(values, choices, state.visits)
 
     def init_memory(self, spaces: Spaces) -> hierarchy.Running:
         return exact.begin(_built(self.tree, spaces))
@@ -112,7 +126,7 @@ class TreeQ(Learner):
                 policy = jnp.where(read(tree.free[level], 0, *path).ravel(), greedy, policy)
             # Fixed nodes explore too, or some actions that ME would take might never be tried.
             available = read(tree.available[level], observation, *path).ravel().astype(jnp.float32)
-            epsilon = self.epsilon * context.exploring
+            epsilon: Any = self.epsilon if context.exploring else 0.0
             return sample(key, (1 - epsilon) * policy + epsilon * available / total(available))
 
         guide = None
@@ -124,13 +138,13 @@ class TreeQ(Learner):
 
     def update(
         self, state: TreeTables, batch: Transition, key: jax.Array, context: Context
-    ) -> tuple[TreeTables, jax.Array]:
+    ) -> tuple[TreeTables, Metrics]:
         frame, tree = only_frame(batch), _built(self.tree, context.spaces)
         here, old = _in_state((tree, state.action_values), frame.observation)
         there, choices, ahead = _in_state((tree, state.choices, state.action_values), frame.next_observation)
         policies, root_ends = _policies(there, choices), 1 - self.discount * ~frame.terminated
         visits = read(state.visits, frame.observation, frame.action) + frame.valid
-        rate = jnp.maximum(visits, 1) ** -self.rate_decay
+        step = jnp.maximum(visits, 1) ** -self.rate_decay
         taken = frame.valid & (jnp.arange(tree.shape[-1]) == frame.action)
 
         new = {}
@@ -139,13 +153,14 @@ class TreeQ(Learner):
             reward = here.rewards[objective] if objective else frame.reward
             arrived = stages.decision(there, policies, ahead[level], objective)
             target = reward + stages.arrival(there, objective, root_ends, context.targets[level], arrived)
-            learning = taken & ~context.frozen[level - 1] if level else taken
-            new[level] = jnp.where(learning, values + rate * (target - values), values)
+            learning = taken & (~context.frozen[level - 1] if level else context.root_learns)
+            new[level] = jnp.where(learning, values + step * (target - values), values)
 
         tables, structure = jax.tree.flatten(state)
         rows = [((frame.observation,), row[0]) for row in jax.tree.leaves((new, _choices(here, new)))]
         tables = write(tables, [*rows, ((frame.observation, frame.action), visits)])
-        return jax.tree.unflatten(structure, tables), jnp.abs(new[0]).max()
+        loss = (((new[0] - old[0]) / step) ** 2).sum() / (old[0].size // tree.shape[-1])
+        return jax.tree.unflatten(structure, tables), {"loss": loss, "value": old[0].max()}
 
     def execution(self, state: TreeTables, spaces: Spaces) -> exact.Execution:
         tree = _built(self.tree, spaces)

@@ -1,6 +1,7 @@
-"""The variants of tabular option-critic. Each is a part that wraps another, and changes what it must."""
+"""The variants of tabular option-critic. Each owns its tables, and revises what the plain rules would have done."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -24,7 +25,7 @@ _MOST_EIGENSTATES = 4096
 _TIE_BREAK = 1e-3  # so that equal interests leave the choice to the values, even at an epsilon of 1
 
 
-class Lesson(NamedTuple):
+class UpdateInfo(NamedTuple):
     """What the plain update made of a frame."""
 
     frame: Transition
@@ -33,6 +34,7 @@ class Lesson(NamedTuple):
     advantage: jax.Array  # of the action
     masks: Masks  # in the options' target
     learning: jax.Array  # whether the options may change
+    choosing: jax.Array  # whether the root's choice in the next state may
 
     @property
     def arrival(self) -> tuple[Any, Any]:
@@ -40,58 +42,90 @@ class Lesson(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Part:
-    """Plain option-critic's answer to everything that a variant can change."""
+class Rules:
+    """All that a variant can change: plain option-critic's answer, as each of the learner's variants revises it."""
 
     learner: Any
 
+    @property
+    def variants(self) -> list["Variant"]:
+        strengths = {name: getattr(self.learner, name) for name in _VARIANTS}
+        return [_VARIANTS[name](self, strength) for name, strength in strengths.items() if strength is not None]
+
+    def _revised(self, rule: str, plain: Any, *arguments: Any) -> Any:
+        return functools.reduce(lambda value, each: getattr(each, rule)(value, *arguments), self.variants, plain)
+
     def extend(self, tables: OptionTables, spaces: Spaces) -> OptionTables:
-        return tables
+        owned = {name: table for each in self.variants for name, table in each.tables(tables, spaces).items()}
+        return tables._replace(variants=owned or None)
 
     def ranks(self, tables: OptionTables, observation: Any) -> jax.Array:
         """What a greedy choice among options maximises."""
-        return read(tables.high, observation)
+        return self._revised("ranks", read(tables.high, observation), tables, observation)
 
     def explore(self, key: jax.Array, tables: OptionTables, observation: Any, ranks: jax.Array) -> jax.Array:
-        return epsilon_greedy(key, ranks, self.learner.epsilon)
+        return self._revised("explore", epsilon_greedy(key, ranks, self.learner.epsilon), key, tables, observation)
 
     def chances(self, tables: OptionTables, observation: Any) -> jax.Array:
         """The probabilities of `explore`."""
         values, epsilon = read(tables.high, observation), self.learner.epsilon
-        return epsilon / len(values) + (1 - epsilon) * (jnp.arange(len(values)) == best(values)[0])
+        plain = epsilon / len(values) + (1 - epsilon) * (jnp.arange(len(values)) == best(values)[0])
+        return self._revised("chances", plain, tables, observation)
 
     def masks(self, tables: OptionTables, masks: Masks, where: tuple[Any, Any]) -> Masks:
-        return masks
+        return self._revised("masks", masks, tables, where)
 
     def reward(self, tables: OptionTables, frame: Transition, option: Any) -> jax.Array:
         """What an option is paid."""
-        return frame.reward
+        return self._revised("reward", frame.reward, tables, frame, option)
 
     def extras(self, option: Any, tables: OptionTables, observation: Any, memory: Any, masks: Masks) -> Any:
         """What `update` gets from `act`, with the running option first."""
-        return option
+        return self._revised("extras", option, tables, observation, memory, masks)
 
-    def revise(self, entries: Entries, tables: OptionTables, lesson: Lesson) -> Entries:
+    def entries(self, entries: Entries, tables: OptionTables, info: UpdateInfo) -> Entries:
         """The entries to write, given those of the plain update."""
-        return entries
+        return self._revised("entries", entries, tables, info)
 
 
 @dataclasses.dataclass(frozen=True)
 class Variant:
-    """Answers as `inner` does, except where a subclass says otherwise."""
+    """Each method but `tables` takes the answer so far to the rule of its name, and by default returns it."""
 
-    inner: Any
+    rules: Rules
     strength: Any
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.inner, name)
+    def tables(self, plain: OptionTables, spaces: Spaces) -> dict[str, jax.Array]:
+        """Those that it owns, by their stored names."""
+        return {}
+
+    def ranks(self, ranks: jax.Array, tables: OptionTables, observation: Any) -> jax.Array:
+        return ranks
+
+    def explore(self, option: jax.Array, key: jax.Array, tables: OptionTables, observation: Any) -> jax.Array:
+        return option
+
+    def chances(self, chances: jax.Array, tables: OptionTables, observation: Any) -> jax.Array:
+        return chances
+
+    def masks(self, masks: Masks, tables: OptionTables, where: tuple[Any, Any]) -> Masks:
+        return masks
+
+    def reward(self, reward: jax.Array, tables: OptionTables, frame: Transition, option: Any) -> jax.Array:
+        return reward
+
+    def extras(self, extras: Any, tables: OptionTables, observation: Any, memory: Any, masks: Masks) -> Any:
+        return extras
+
+    def entries(self, entries: Entries, tables: OptionTables, info: UpdateInfo) -> Entries:
+        return entries
 
 
 class Eigenoptions(Variant):
     """Liu et al. (2017): each option is also paid for climbing an eigenvector of the map's Laplacian."""
 
-    def extend(self, tables: OptionTables, spaces: Spaces) -> OptionTables:
-        (states, options), env = tables.high.shape, spaces.env
+    def tables(self, plain: OptionTables, spaces: Spaces) -> dict[str, jax.Array]:
+        (states, options), env = plain.high.shape, spaces.env
         if not OptionalParts.of(env).model or not (least := (options + 3) // 2) <= states <= _MOST_EIGENSTATES:
             raise InputError(
                 f"eigenoptions need a finite model with {(options + 3) // 2} to {_MOST_EIGENSTATES:,} states"
@@ -102,51 +136,50 @@ class Eigenoptions(Variant):
         np.put_along_axis(joined, successor, 1, axis=1)
         smoothest = np.linalg.eigh(csgraph.laplacian(np.maximum(joined, joined.T)))[1][:, 1:least]
         smoothest *= np.where(smoothest[0] < 0, -1, 1)  # or the machine's LAPACK would choose the signs
-        signed = np.stack([smoothest, -smoothest], -1).reshape(states, -1)[:, :options]
-        return self.inner.extend(tables, spaces)._replace(eigenvector=jnp.float32(signed))
+        return {"eigenvector": jnp.float32(np.stack([smoothest, -smoothest], -1).reshape(states, -1)[:, :options])}
 
-    def reward(self, tables: OptionTables, frame: Transition, option: Any) -> jax.Array:
-        before, after = (read(tables.eigenvector, s, option) for s in (frame.observation, frame.next_observation))
-        return self.strength * (after - before) + (1 - self.strength) * frame.reward
+    def reward(self, reward: jax.Array, tables: OptionTables, frame: Transition, option: Any) -> jax.Array:
+        before, after = (
+            read(tables.variants["eigenvector"], state, option) for state in (frame.observation, frame.next_observation)
+        )
+        return self.strength * (after - before) + (1 - self.strength) * reward
 
 
 class Interest(Variant):
     """Khetarpal et al. (2020): the choice among options is weighted by each one's interest in the state."""
 
-    def extend(self, tables: OptionTables, spaces: Spaces) -> OptionTables:
-        return self.inner.extend(tables, spaces)._replace(interest=jnp.zeros_like(tables.high))
+    def tables(self, plain: OptionTables, spaces: Spaces) -> dict[str, jax.Array]:
+        return {"interest": jnp.zeros_like(plain.high)}  # its logit
 
     def _interests(self, tables: OptionTables, observation: Any) -> jax.Array:
-        return jax.nn.sigmoid(read(tables.interest, observation))
+        return jax.nn.sigmoid(read(tables.variants["interest"], observation))
 
-    def chances(self, tables: OptionTables, observation: Any) -> jax.Array:
-        weights = self.inner.chances(tables, observation) * self._interests(tables, observation)
+    def chances(self, chances: jax.Array, tables: OptionTables, observation: Any) -> jax.Array:
+        weights = chances * self._interests(tables, observation)
         return weights / total(weights)
 
-    def ranks(self, tables: OptionTables, observation: Any) -> jax.Array:
-        values = read(tables.high, observation)
-        return self.chances(tables, observation) * (1 + _TIE_BREAK * (jnp.arange(len(values)) == best(values)[0]))
+    def ranks(self, ranks: jax.Array, tables: OptionTables, observation: Any) -> jax.Array:
+        return self.rules.chances(tables, observation) * (1 + _TIE_BREAK * (jnp.arange(len(ranks)) == best(ranks)[0]))
 
-    def explore(self, key: jax.Array, tables: OptionTables, observation: Any, ranks: jax.Array) -> jax.Array:
+    def explore(self, option: jax.Array, key: jax.Array, tables: OptionTables, observation: Any) -> jax.Array:
         # In this order, equal interests make the very draw that plain option-critic does.
-        interests, epsilon = self._interests(tables, observation), self.learner.epsilon
+        interests, epsilon = self._interests(tables, observation), self.rules.learner.epsilon
         greedy = best(read(tables.high, observation))[0]
-        weights = jnp.append(epsilon / len(ranks) * interests, (1 - epsilon) * read(interests, greedy))
+        weights = jnp.append(epsilon / len(interests) * interests, (1 - epsilon) * read(interests, greedy))
         drawn = sample(key, weights / total(weights))
-        return jnp.where(drawn == len(ranks), greedy, drawn)
+        return jnp.where(drawn == len(interests), greedy, drawn)
 
     def gradient(self, tables: OptionTables, observation: Any) -> jax.Array:
         """The derivative of the value of choosing, Σ π_I(o) V_hi(o), with respect to each interest's logit."""
-        chances, values = self.chances(tables, observation), read(tables.high, observation)
+        chances, values = self.rules.chances(tables, observation), read(tables.high, observation)
         return chances * (1 - self._interests(tables, observation)) * (values - total(chances * values))
 
-    def revise(self, entries: Entries, tables: OptionTables, lesson: Lesson) -> Entries:
-        frame = lesson.frame
-        step = self.strength * lesson.there.betas[0] * self.gradient(tables, frame.next_observation)
-        interest = updated_entry(
-            tables.interest, (frame.next_observation,), frame.valid & ~frame.terminated, lambda _: step
-        )
-        return self.inner.revise(entries, tables, lesson) | {"interest": interest}
+    def entries(self, entries: Entries, tables: OptionTables, info: UpdateInfo) -> Entries:
+        there = info.frame.next_observation
+        step = self.strength * info.there.betas[0] * self.gradient(tables, there)
+        return entries | {
+            "interest": updated_entry(tables.variants["interest"], (there,), info.choosing, lambda _: step)
+        }
 
 
 class TerminationCritic(Variant):
@@ -155,26 +188,27 @@ class TerminationCritic(Variant):
     The gradient needs the model P(f | x) only as the expectation of log P(f), which is learned like a value.
     """
 
-    def extend(self, tables: OptionTables, spaces: Spaces) -> OptionTables:
-        ones, states = jnp.ones_like(tables.high), len(tables.high)
-        counted = {"endings": ones, "all_endings": states * ones[0], "outlook": -jnp.log(states) * ones}
-        return self.inner.extend(tables, spaces)._replace(**counted)
+    def tables(self, plain: OptionTables, spaces: Spaces) -> dict[str, jax.Array]:
+        ones, states = jnp.ones_like(plain.high), len(plain.high)
+        return {
+            "endings": ones,  # [S, O] the expected number so far, from a start of 1
+            "all_endings": states * ones[0],  # [O]
+            "outlook": -jnp.log(states) * ones,  # [S, O] the expected log share of the state in which it will end
+        }
 
-    def revise(self, entries: Entries, tables: OptionTables, lesson: Lesson) -> Entries:
-        frame, arrival, learning = lesson.frame, lesson.arrival, lesson.learning
-        entries, beta = (
-            self.inner.revise(entries, tables, lesson),
-            jnp.where(frame.terminated, 1, lesson.there.betas[0]),
-        )
-        share = read(tables.endings, *arrival) / read(tables.all_endings, lesson.option)
-        values = Arrival(jnp.log(share), read(tables.outlook, *arrival))
-        target, rate = hierarchy.continuation([beta], values), self.learner.critic_rate
+    def entries(self, entries: Entries, tables: OptionTables, info: UpdateInfo) -> Entries:
+        frame, arrival, learning, own = info.frame, info.arrival, info.learning, tables.variants
+        beta = jnp.where(frame.terminated, 1, info.there.betas[0])
+        share = read(own["endings"], *arrival) / read(own["all_endings"], info.option)
+        values = Arrival(jnp.log(share), read(own["outlook"], *arrival))
+        target, rate = hierarchy.continuation([beta], values), self.rules.learner.critic_rate
+        step = learning * self.strength * termination_gradient(beta, values)
         return entries | {
-            "stop": (arrival, entries["stop"][1] + learning * self.strength * termination_gradient(beta, values)),
-            "endings": updated_entry(tables.endings, arrival, learning, lambda _: beta),
-            "all_endings": updated_entry(tables.all_endings, (lesson.option,), learning, lambda _: beta),
+            "termination": (arrival, entries["termination"][1] + step),
+            "endings": updated_entry(own["endings"], arrival, learning, lambda _: beta),
+            "all_endings": updated_entry(own["all_endings"], (info.option,), learning, lambda _: beta),
             "outlook": updated_entry(
-                tables.outlook, (frame.observation, lesson.option), learning, lambda old: rate * (target - old)
+                own["outlook"], (frame.observation, info.option), learning, lambda old: rate * (target - old)
             ),
         }
 
@@ -182,74 +216,64 @@ class TerminationCritic(Variant):
 class LearnedInterrupt(Variant):
     """P1's footnote 9: the termination gradient of the root's critic trains β̂, which guided modes then use."""
 
-    def extend(self, tables: OptionTables, spaces: Spaces) -> OptionTables:
-        return self.inner.extend(tables, spaces)._replace(interrupt=jnp.zeros_like(tables.high))
+    def tables(self, plain: OptionTables, spaces: Spaces) -> dict[str, jax.Array]:
+        return {"interrupt": jnp.zeros_like(plain.high)}  # its logit
 
-    def masks(self, tables: OptionTables, masks: Masks, where: tuple[Any, Any]) -> Masks:
+    def masks(self, masks: Masks, tables: OptionTables, where: tuple[Any, Any]) -> Masks:
         if masks.guided is None:
             return masks
-        return Masks(jnp.maximum(masks.always, masks.guided * jax.nn.sigmoid(read(tables.interrupt, *where))))
+        fires = jax.nn.sigmoid(read(tables.variants["interrupt"], *where))
+        return Masks(jnp.maximum(masks.always, masks.guided * fires))
 
-    def revise(self, entries: Entries, tables: OptionTables, lesson: Lesson) -> Entries:
-        values, frame = Arrival(*lesson.there.values(tables.high)), lesson.frame
+    def entries(self, entries: Entries, tables: OptionTables, info: UpdateInfo) -> Entries:
+        values = Arrival(*info.there.values(tables.high))
         interrupt = updated_entry(
-            tables.interrupt,
-            lesson.arrival,
-            frame.valid & ~frame.terminated,
+            tables.variants["interrupt"],
+            info.arrival,
+            info.choosing,
             lambda old: self.strength * termination_gradient(jax.nn.sigmoid(old), values),
         )
-        return self.inner.revise(entries, tables, lesson) | {"interrupt": interrupt}
+        return entries | {"interrupt": interrupt}
 
 
 class MultiOption(Variant):
     """Klissarov and Precup (2021): every option's policy learns from a frame, by its chance of having run in it."""
 
     def _junction(self, tables: OptionTables, observation: Any, option: Any) -> Junction:
-        return junction(tables, observation, option, self.ranks(tables, observation), self.learner.num_options)
+        ranks = self.rules.ranks(tables, observation)
+        return junction(tables, observation, option, ranks, self.rules.learner.num_options)
 
-    def extras(self, option: Any, tables: OptionTables, observation: Any, memory: Any, masks: Masks) -> Any:
+    def extras(self, extras: Any, tables: OptionTables, observation: Any, memory: Any, masks: Masks) -> Any:
         here = self._junction(tables, observation, *memory.choices)
         (fires,) = hierarchy.interrupts(masks, here.betas, here.values(tables.high))
         fires, stayed = jnp.where(memory.elapsed[0] == 0, 1, fires), jnp.arange(tables.high.shape[1]) == here.path[0]
-        return option, fires * self.chances(tables, observation) + (1 - fires) * stayed
+        return extras, fires * self.rules.chances(tables, observation) + (1 - fires) * stayed
 
-    def revise(self, entries: Entries, tables: OptionTables, lesson: Lesson) -> Entries:
-        frame, learner, options = lesson.frame, self.learner, jnp.arange(tables.high.shape[1])
+    def entries(self, entries: Entries, tables: OptionTables, info: UpdateInfo) -> Entries:
+        frame, learner, options = info.frame, self.rules.learner, jnp.arange(tables.high.shape[1])
 
         def learned(option: jax.Array, preferences: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
             there = self._junction(tables, frame.next_observation, option)
-            ahead = arrival_value(
-                lesson.masks, there.betas, deliberated(there.values(tables.low), learner.deliberation_cost)
-            )
-            target = self.reward(tables, frame, option) + learner.discount * ~frame.terminated * ahead
-            policy, error = (
-                boltzmann(preferences, learner.temperature),
-                target - read(tables.low, frame.observation, option),
-            )
+            values = deliberated(there.values(tables.low), learner.deliberation_cost)
+            ahead = arrival_value(info.masks, there.betas, values)
+            target = self.rules.reward(tables, frame, option) + learner.discount * ~frame.terminated * ahead
+            policy = boltzmann(preferences, learner.temperature)
+            error = target - read(tables.low, frame.observation, option)
             return read(policy, frame.action), error, policy_gradient(policy, frame.action)
 
         taken, errors, gradients = jax.vmap(learned)(options, read(tables.preference, frame.observation))
-        ran = options == lesson.option
-        weights = (self.strength * frame.extras[1] + (1 - self.strength) * ran) * taken / read(taken, lesson.option)
-        steps = (learner.policy_rate * weights * jnp.where(ran, lesson.advantage, errors))[:, None] * gradients
-        preference = updated_entry(tables.preference, (frame.observation,), lesson.learning, lambda _: steps)
-        return self.inner.revise(entries, tables, lesson) | {"preference": preference}
+        ran = options == info.option
+        weights = (self.strength * frame.extras[1] + (1 - self.strength) * ran) * taken / read(taken, info.option)
+        steps = (learner.policy_rate * weights * jnp.where(ran, info.advantage, errors))[:, None] * gradients
+        preference = updated_entry(tables.preference, (frame.observation,), info.learning, lambda _: steps)
+        return entries | {"preference": preference}
 
 
-# From the innermost out: a part sees the changes of those before it.
-_VARIANTS = {
+# By the setting that turns each on. One sees the changes of those before it.
+_VARIANTS: dict[str, type[Variant]] = {
     "eigen_weight": Eigenoptions,
     "interest_rate": Interest,
     "ending_rate": TerminationCritic,
     "interrupt_rate": LearnedInterrupt,
     "sharing": MultiOption,
 }
-
-
-def assemble(learner: Any) -> Any:
-    """The plain rules, wrapped in each variant whose setting is given."""
-    rules: Any = Part(learner)
-    for name, variant in _VARIANTS.items():
-        if getattr(learner, name) is not None:
-            rules = variant(rules, getattr(learner, name))
-    return rules

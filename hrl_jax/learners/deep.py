@@ -1,0 +1,87 @@
+"""What all learners with networks share: the settings `network`, `optimizer` and `normalize`."""
+
+import dataclasses
+from typing import Any, ClassVar, Self
+
+import flax.linen as nn
+import jax.numpy as jnp
+
+from hrl_jax.core.errors import InputError
+from hrl_jax.core.settings import setting
+from hrl_jax.learners.base import Context, Learner, Spaces, Transition
+from hrl_jax.parts.distributions import PolicyHead
+from hrl_jax.parts.networks import MLP, Conv, Network, as_network, as_widths
+from hrl_jax.parts.observations import Normalizer
+from hrl_jax.parts.optimizers import Optimizer, TrainState, as_optimizer
+
+
+class DeepLearner(Learner, abstract=True):
+    """Base class of learners with networks.
+
+    Args:
+        hidden: the layers of the default network: short for `network=MLP(hidden=...)`.
+        network: an `MLP`, `Conv` or `GRU` of `hrl.networks`, or a flax module from one observation to a vector.
+        optimizer: a function from the learning rate to an optax transformation, such as `optax.adamw`.
+    """
+
+    ignores_invalid: ClassVar[bool] = True
+    trains_on_sequences: ClassVar[bool] = False
+
+    hidden: tuple[int, ...] = setting((64, 64), convert=as_widths)
+    network: Network | nn.Module | str | None = setting(None, convert=as_network)
+    optimizer: Optimizer | None = dataclasses.field(
+        default=None, metadata={"convert": as_optimizer, "training_only": True}
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.hidden not in (self.__dataclass_fields__["hidden"].default, getattr(self.torso, "hidden", None)):
+            raise InputError("hidden is short for network=MLP(hidden=...); with a network, set its own layers")
+        if self.torso.recurrent and not self.trains_on_sequences:
+            raise InputError(
+                f"{self.label()} cannot train a recurrent network; ppo, a2c and proximal-option-critic can"
+            )
+
+    @property
+    def torso(self) -> Network:
+        """The network that the learner puts its heads on."""
+        return self.network if isinstance(self.network, Network) else MLP(hidden=self.hidden)
+
+    def discrete_policy(self, spaces: Spaces) -> PolicyHead:
+        """The policy head for `spaces`, for a learner that cannot take continuous actions."""
+        if (head := PolicyHead(spaces.action)).boxes:
+            self.discrete_size(spaces, "action")
+        return head
+
+
+class EncodingLearner(DeepLearner, abstract=True):
+    """Base class of deep learners that take any observation. Images get a `Conv` by default.
+
+    Args:
+        hidden, network, optimizer: as in `DeepLearner`.
+        normalize: whether each number in an observation is scaled by its running mean and deviation, which are stored
+            with the agent. By default it is, except for a flax module of your own.
+    """
+
+    normalize: bool | None = None
+
+    def _normalizes(self, spaces: Spaces) -> bool:
+        return (self.torso.normalized if self.normalize is None else self.normalize) and spaces.encoder.has_scales
+
+    def resolved(self, spaces: Spaces) -> Self:
+        network = self.network and self.torso.resolved(spaces.encoder)
+        if network is None and spaces.encoder.has_images:
+            network = Conv(hidden=self.hidden)
+        return self.replace(network=network, normalize=self._normalizes(spaces))
+
+    def new_normalizer(self, spaces: Spaces) -> Normalizer | None:
+        """For a `TrainState`: one that has seen no observation of `spaces`, or None if they are not scaled."""
+        return spaces.encoder.normalizer() if self._normalizes(spaces) else None
+
+    def observe(self, state: TrainState, batch: Transition, context: Context) -> TrainState:
+        """The `state`, once its normalizer has seen a `batch`. Frozen options in the `context` keep it still."""
+        if state.normalizer is None:
+            return state
+        moving: Any = self.depth == 1 or ~jnp.any(context.frozen) | (state.normalizer.frames == 0)
+        normalizer = context.spaces.encoder.observe(state.normalizer, batch.observation, batch.valid & moving)
+        return state._replace(normalizer=normalizer)
