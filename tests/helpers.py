@@ -119,6 +119,7 @@ def small(name, **settings):
     quick = {"hidden": (16,), "num_envs": 4, "unroll": 4, "capacity": 200, "learning_starts": 32, "target_period": 64}
     quick |= {"horizon": 3, "timeout": 10, "trail": 3}
     quick |= {"batch_size": 16, "gradient_steps": 1, "attempts": 3} if name == "hac" else {}
+    quick |= {"hidden": LEARNERS[name]().hidden} if "network" in settings else {}
     return LEARNERS[name](**{key: value for key, value in quick.items() if key in LEARNERS[name].names()} | settings)
 
 
@@ -130,6 +131,15 @@ def small_task(name):
 def deep_ones_slow(names):
     """PPO stands for the deep learners in `make test`, where each would take many seconds to compile."""
     return [name if name in (*TABULAR, "ppo") else slow(name) for name in names]
+
+
+def compile_key(learner, env, episodes=1):
+    from hrl_jax.storage.jobs import Job
+    from hrl_jax.training.evaluation import Evaluation
+    from hrl_jax.training.program import CompileKey
+
+    job = Job(learner, as_spec(env))
+    return CompileKey.of(job.spaces, Evaluation(("sme", "me"), episodes), job.config, jax.local_devices(), 50)
 
 
 def spaces_of(env):
@@ -155,6 +165,7 @@ def stored_agents(runs):
 def assert_same_runs(one, other):
     assert one.episodes.load().identical(other.episodes.load())
     assert one.evals.load().identical(other.evals.load())
+    assert one.updates.load().identical(other.updates.load())
     jax.tree.map(np.testing.assert_array_equal, stored_agents(one), stored_agents(other))
 
 

@@ -85,3 +85,49 @@ def test_mistakes_get_one_line(cli, command, message, no_compiling):
     error = cli(command, status=2)
     assert message in error
     assert error.count("\n") == 1
+
+
+MINE = """
+import flax.linen as nn
+import hrl_jax as hrl
+
+class Bold(hrl.QLearning):
+    epsilon: float = 0.5
+
+class Hall(hrl.envs.Grid):
+    grid: str = "S..G"
+
+class Lookup(nn.Module):
+    @nn.compact
+    def __call__(self, cell):
+        return nn.Embed(4, 3)(cell)
+"""
+
+
+def test_a_users_classes_are_imported_when_the_user_names_them(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (tmp_path / "my_own.py").write_text(MINE)
+    cli("run my_own:Bold,q-learning my_own:Hall --seeds 2 --episodes 20 --evals 1 --out runs")
+    assert hrl.load("runs").summary().index.tolist() == ["bold", "q-learning"]
+    assert "pass it as --env module:Class" in cli("watch runs", 2)
+    assert "Saved" in cli("watch runs --env my_own.py:Hall --frames 2")
+    assert "did you mean 'Bold'" in cli("run my_own:Bolt fourrooms --frames 9", 2)
+    assert "neither in" in cli("run nobody:Bold fourrooms --frames 9", 2)
+    (tmp_path / "search.toml").write_text(
+        'env = "my_own:Hall"\nlearner = {name = "dqn", network = "my_own:Lookup"}\ninit = "runs"\n'
+        '[[grid]]\nlearning_rate = {name = "linear", start = 1, end = 0}\n[[grid]]\nenv.slip = 0.1\n'
+    )
+    read = hrl.read_experiment("search.toml")
+    assert type(read["learner"].network.module).__name__ == "Lookup"
+    assert read["grid"] == [{"learning_rate": {"name": "linear", "start": 1, "end": 0}}, {"env.slip": 0.1}]
+
+
+def test_training_on_and_reusing_options(cli):
+    command = "run option-critic gridworld --seeds 2 --evals 1 --set 'critic_rate=Linear(0.5,0.1)' --out"
+    cli(f"{command} first --episodes 5")
+    cli(f"{command} first --episodes 10")
+    assert hrl.load("first").evals["episodes"][0].values.tolist() == [5, 10]
+    cli(f"{command} second --episodes 5 --init first --reuse options --frozen --grid epsilon=0,0.1,0.2 --sample 2")
+    first, second = hrl.load("first"), hrl.load("second")
+    assert len(second.settings) == 2
+    assert (second.select(second.settings[0].labels).agent().state.preference == first.agent().state.preference).all()

@@ -37,6 +37,31 @@ class Chain(environment.Environment):
         return spaces.Discrete(self.length)
 
 
+class Cue(environment.Environment):
+    """Episodes of one frame. A coin is shown through `observe`, and by default the action that equals it pays 1."""
+
+    def __init__(self, observe, observations, actions=None, pay=lambda cue, action: action == cue):
+        self.observe, self.observations, self.actions, self.pay = observe, observations, actions, pay
+
+    @property
+    def default_params(self):
+        return environment.EnvParams(max_steps_in_episode=5)
+
+    def reset_env(self, key, params):
+        cue = jnp.int32(jax.random.bernoulli(key))
+        return self.observe(cue), State(jnp.int32(0), cue)
+
+    def step_env(self, key, state, action, params):
+        reward = jnp.float32(self.pay(state.x, action))
+        return self.observe(state.x), State(state.time + 1, state.x), reward, jnp.bool_(True), {}
+
+    def action_space(self, params=None):
+        return self.actions or spaces.Discrete(2)
+
+    def observation_space(self, params=None):
+        return self.observations
+
+
 def toy(step, *, start=lambda key: 0, actions=None, limit=10, tick=lambda x: 1, info=lambda x: {}, **attributes):
     """From `step(key, x, action) -> (x, reward, terminated)`. It observes x, which should be 0 or 1."""
 

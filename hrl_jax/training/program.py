@@ -175,11 +175,14 @@ class Program:
         donated = (0,) if function in (advance, start_from, reuse_options) else ()
         return jax.jit(mapped, in_shardings=self.sharding, out_shardings=self.sharding, donate_argnums=donated)
 
+    def _compile(self, function: Callable[..., Any]) -> Any:
+        with tracing_alone(), self.key.spaces.tracing():
+            lowered = self.jitted(function).lower(*self.arguments(function))
+        return lowered.compile(self.key.backend.compiler_options(lowered))
+
     def compiled(self, function: Callable[..., Any]) -> Any:
         if function not in self._compiled:
-            with tracing_alone(), self.key.spaces.tracing():
-                lowered = self.jitted(function).lower(*self.arguments(function))
-            self._compiled[function] = lowered.compile(self.key.backend.compiler_options(lowered))
+            self._compiled[function] = self._compile(function)
         return self._compiled[function]
 
     def memory(self, function: Callable[..., Any]) -> int:

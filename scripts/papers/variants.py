@@ -35,8 +35,10 @@ def endings(runs: hrl.Runs) -> dict[str, str]:
     for agent in agents:
         played = jax.device_get(play(agent.state, np.arange(200)))
         cells, options = played.next_observation[played.valid], played.subtask[played.valid]
-        counts = np.zeros(agent.state.stop.shape)
-        ends = np.maximum(special.expit(np.asarray(agent.state.stop))[cells, options], played.terminated[played.valid])
+        counts = np.zeros(agent.state.termination.shape)
+        ends = np.maximum(
+            special.expit(np.asarray(agent.state.termination))[cells, options], played.terminated[played.valid]
+        )
         np.add.at(counts, (cells, options), ends)
         durations.append(len(cells) / counts.sum())
         entropies.append(stats.entropy(counts.ravel()) - stats.entropy(counts.sum(0)))

@@ -119,7 +119,7 @@ def test_curves_are_drawn_at_their_values_with_labelled_axes(known):
     ):
         np.testing.assert_allclose(one.plot("steps", **options).axes[0].lines[0].get_data(), [x, y])
     x, y = one.plot("steps", mode="training", by="frames").axes[0].lines[0].get_data()
-    np.testing.assert_allclose(y[:-1], np.select([x < 300, x < 500], [30, 20], 10)[:-1], atol=10.01)
+    np.testing.assert_allclose(y, np.select([x < 300, x < 500], [30, 20], 10))
     assert (y[0], y[60], y[-1]) == (30, 20, 10)
     figures = [
         known.plot(mode=["sme", "me"], band="std"),

@@ -7,8 +7,14 @@ from helpers import BUILT_IN
 import hrl_jax as hrl
 from hrl_jax.core.describe import describe
 from hrl_jax.learners import LEARNERS
+from hrl_jax.parts.schedules import Rate
 
-FLOATS = [(name, f.name) for name in BUILT_IN for f in dataclasses.fields(LEARNERS[name]) if f.type is float]
+FLOATS = [
+    (name, f.name)
+    for name in BUILT_IN
+    for f in dataclasses.fields(LEARNERS[name])
+    if f.type in (float, Rate, Rate | None)
+]
 
 
 @pytest.mark.parametrize(("learner", "field"), FLOATS)

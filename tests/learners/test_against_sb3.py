@@ -11,9 +11,10 @@ from helpers import spaces_of
 import hrl_jax as hrl
 from hrl_jax.core.random import seed_key
 from hrl_jax.learners import Context, Transition
+from hrl_jax.learners.flat.on_policy import Inputs, Sample
 
 RECORDED = json.loads(Path(__file__).with_name("stable-baselines3.json").read_text())
-SHARED = {"hidden": (3,), "learning_rate": 0.05}
+SHARED = {"hidden": (3,), "learning_rate": 0.05, "normalize": False}
 LEARNERS = {
     "ppo": hrl.PPO(**SHARED, num_envs=2, unroll=15, epochs=6, minibatches=1),
     "continuous ppo": hrl.PPO(**SHARED, num_envs=2, unroll=4, epochs=6, minibatches=1, entropy_weight=0.05),
@@ -44,7 +45,8 @@ def test_an_update_gives_the_same_weights(name):
     if name == "dqn":
         state = state._replace(online=state.online._replace(params=before), target=before)
     else:
-        log_prob = learner.policy(before, batch.observation, spaces).log_prob(batch.action)
+        frames = Sample(Inputs(batch.observation), *[None] * 5)
+        log_prob = learner._policy_and_value(before, frames, spaces)[0].log_prob(batch.action)
         state, batch = state._replace(params=before), batch._replace(extras=(batch.action, log_prob))
     state, _ = jax.jit(lambda state: learner.update(state, batch, seed_key(1), Context(spaces, True, None)))(state)
     learned = getattr(state, "online", state).params

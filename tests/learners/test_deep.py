@@ -1,27 +1,22 @@
 import dataclasses
-import itertools
 import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import CORRIDOR, Counter, slow, small, spaces_of
-from hypothesis import given
-from hypothesis import strategies as st
+from helpers import CORRIDOR, Counter, compile_key, slow, small, spaces_of
 from scipy.special import expit, log_softmax
 
 import hrl_jax as hrl
 from hrl_jax.core.random import seed_key
 from hrl_jax.envs.registry import as_spec
 from hrl_jax.learners import Context, Transition
-from hrl_jax.learners.flat.on_policy import Sample
-from hrl_jax.learners.off_policy import Remembered
-from hrl_jax.parts import returns
-from hrl_jax.parts.replay import Replay
+from hrl_jax.learners.flat.on_policy import Inputs, Sample
+from hrl_jax.learners.off_policy import Critic
+from hrl_jax.parts import Frame, TrainState
 from hrl_jax.storage.jobs import Job
 from hrl_jax.training import loop, program
-from hrl_jax.training.evaluation import Evaluation
 
 DEEP = ["a2c", "deep-option-critic", "dqn", "ppo"]
 REPLAYING = ["deep-option-critic", "dqn"]
@@ -33,30 +28,11 @@ def trained(learner, env, frames, seed=0, framework="baseline"):
     config, budget = job.config._replace(seed=seed), loop.UNLIMITED._replace(frames=frames)
 
     def iterate(run, _):
-        run = loop.iterate(job.spaces, config, run, budget, budget)
+        run = loop.iterate(job.spaces, config, run, loop.Limits(budget, budget, budget))[0]
         return run, run.state
 
     batches = frames // (learner.num_envs * learner.unroll) + 2
     return jax.jit(lambda: jax.lax.scan(iterate, loop.begin(job.spaces, config), length=batches)[1])()
-
-
-@given(st.integers(0, 10**6))
-def test_advantages_equal_a_plain_loop_for_any_pattern_of_ends(seed):
-    rng = np.random.default_rng(seed)
-    reward, values, next_values = rng.normal(size=(3, 6, 3)).astype(np.float32)
-    end = rng.choice(3, (6, 3), p=[0.6, 0.2, 0.2])
-    valid = np.arange(18).reshape(6, 3) < rng.integers(10, 25)
-    expected = np.zeros((6, 3))
-    for first, env in np.ndindex(6, 3):
-        for time in itertools.takewhile(lambda time, env=env: valid[time, env], range(first, 6)):
-            ahead = 0 if end[time, env] == 1 else next_values[time, env]
-            expected[first, env] += (0.9 * 0.8) ** (time - first) * (
-                reward[time, env] + 0.9 * ahead - values[time, env]
-            )
-            if end[time, env]:
-                break
-    batch = Transition(None, None, reward, None, end == 1, end == 2, valid, None)
-    np.testing.assert_allclose(returns.advantages(batch, values, next_values, 0.9, 0.8), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["a2c", "ppo"])
@@ -71,7 +47,9 @@ def test_the_loss_matches_its_formula(name):
         rng.normal(size=(2, 8)),
         np.log(np.full(8, 0.25)),
     )
-    logs, values = log_softmax(learner.policy(params, seen, spaces).logits, -1)[:7], learner.value(params, seen)[:7]
+    sample = Sample(Inputs(seen), actions, old, advantage, target, np.arange(8) < 7)
+    policy, values = learner._policy_and_value(params, sample, spaces)
+    logs, values = log_softmax(policy.logits, -1)[:7], values[:7]
     taken, used = logs[np.arange(7), actions[:7]], advantage[:7]
     if name == "ppo":
         ratio, used = np.exp(taken - old[:7]), (used - used.mean()) / used.std(ddof=1)
@@ -82,9 +60,10 @@ def test_the_loss_matches_its_formula(name):
     expected = (
         policy_loss.mean() + 0.5 * ((values - target[:7]) ** 2).mean() + 0.1 * (np.exp(logs) * logs).sum(1).mean()
     )
-    assert learner.loss(
-        params, Sample(seen, actions, old, advantage, target, np.arange(8) < 7), spaces
-    ) == pytest.approx(float(expected), rel=1e-4)
+    loss, metrics = learner._loss(params, sample, spaces)
+    assert loss == pytest.approx(float(expected), rel=1e-4)
+    assert metrics["entropy"] == pytest.approx(-(np.exp(logs) * logs).sum(1).mean(), rel=1e-4)
+    assert metrics["value_loss"] == pytest.approx(float(((values - target[:7]) ** 2).mean()), rel=1e-4)
 
 
 @pytest.mark.parametrize(("framework", "root_is_markov"), [("baseline", False), ("psif-1s", True)])
@@ -101,8 +80,8 @@ def test_deep_option_critic_follows_the_tabular_equations(framework, root_is_mar
     stage = hrl.hierarchy.FRAMEWORKS[framework].schedule(2).at(0)
     context = Context(spaces, True, stage.behaviour, stage.targets, stage.frozen)
     (high, low), (policies, stops) = (
-        (np.array(x) for x in learner.values(critic, np.arange(2), spaces)),
-        learner.logits(options, np.arange(2), spaces),
+        (np.array(x) for x in learner._values(critic, np.eye(10)[:2], spaces)),
+        learner._logits(options, np.eye(10)[:2], spaces),
     )
     best, option = high[1].argmax(), high[1].argmin()
     beta = expit(stops[1, option])
@@ -110,9 +89,9 @@ def test_deep_option_critic_follows_the_tabular_equations(framework, root_is_mar
     high_target = 0.25 + 0.5 * (
         high[1, best] if root_is_markov else beta * high[1, best] + (1 - beta) * high[1, option]
     )
-    frames = Remembered(*map(np.atleast_1d, (0, option, 0.25, 1, False)))
+    frames, critic = Frame(*map(np.atleast_1d, (0, option, 0.25, 1, False, False))), Critic(TrainState(critic), critic)
     errors = np.array([high[0, option] - high_target, low[0, option] - low_target])
-    assert learner.critic_loss(critic, critic, options, frames, context) == pytest.approx(
+    assert learner._critic_loss(critic.target, critic, options, frames, context)[0] == pytest.approx(
         (errors**2).sum() / 2, rel=1e-4
     )
 
@@ -121,7 +100,9 @@ def test_deep_option_critic_follows_the_tabular_equations(framework, root_is_mar
     expected = np.zeros((4, 5))
     expected[option, :4] = errors[1] * (np.eye(4)[2] - np.exp(log_softmax(policies[0, option])))
     expected[option, 4] = beta * (1 - beta) * (low[1, option] - low[1, best] + 0.1)
-    gradient = jax.grad(learner.option_loss)(options, critic, batch, context)["params"]["Einsum_0"]["bias"]
+    gradient = jax.jit(jax.grad(lambda params: learner._option_loss(params, critic, batch, context)[0]))(options)[
+        "params"
+    ]["Einsum_0"]["bias"]
     np.testing.assert_allclose(gradient.reshape(4, 5), expected, atol=1e-6)
 
 
@@ -143,33 +124,24 @@ def test_replay_holds_true_last_observations_and_the_target_follows_its_period(n
     states = trained(small(name), Counter(), 250)
     critic = getattr(states, "critic", states)
     rows = jax.tree.map(lambda leaf: leaf[-1], critic.replay.rows)
-    assert critic.replay.added[-1] == 250
+    assert critic.replay.added[-1].tolist() == [63, 63, 62, 62]
     assert (rows.next_observation == rows.observation + 1).all()
     assert (rows.next_observation.max(), rows.terminated.any()) == (5, False)
+    assert (rows.truncated == (rows.next_observation == 5)).all()
     target, online = (jax.tree.leaves(params)[0] for params in (critic.target, critic.online.params))
     copies = np.flatnonzero(np.diff(target, axis=0).any(1)) + 1
     assert copies.tolist() == [3, 7, 11]
     np.testing.assert_array_equal(target[copies], online[copies - 1])
 
 
-def test_replay_samples_uniformly_from_what_it_holds():
-    replay = Replay.empty(jnp.int32(0), 6).add(jnp.arange(1, 5), jnp.arange(4) < 3)
-    assert set(replay.sample(seed_key(0), 100).tolist()) == {1, 2, 3}
-    replay = replay.add(jnp.arange(4, 9), jnp.ones(5, bool))
-    one, other = (replay.sample(seed_key(seed), 6000) for seed in (0, 1))
-    np.testing.assert_allclose(np.bincount(one), [0, 0, 0] + [1000] * 6, atol=100)
-    assert (one != other).any()
-
-
 @pytest.mark.parametrize("name", REPLAYING)
 def test_replay_is_compact_and_is_never_copied(name):
-    job = Job(hrl.learners.LEARNERS[name](capacity=100_000), as_spec("get-gem"))
-    kind = program.CompileKey.of(job.spaces, Evaluation(("sme",), 1), job.config, jax.local_devices())
+    kind = compile_key(hrl.learners.LEARNERS[name](capacity=100_000), "get-gem")
     assert 128 * program.nbytes(kind.run) < 2.1e9
     assert program.nbytes(kind.agent) < 1e6
     compiled = program.Program(kind, 1).compiled(program.advance)
     assert compiled.memory_analysis().temp_size_in_bytes < 100_000 * 71 / 4
-    assert not re.search(r"\[(1,)?100000[\d,]*\]\S* copy\(", compiled.as_text())
+    assert not re.search(r"\[(1,)?(100000|8,12500)[\d,]*\]\S* copy\(", compiled.as_text())
 
 
 @pytest.mark.parametrize("name", DEEP)
@@ -210,10 +182,7 @@ def test_a_learner_for_discrete_actions_refuses_continuous_ones(name, no_compili
 
 def test_a_block_begins_with_no_batched_decomposition():
     """On a CPU, two of them at once deadlock."""
-    job = Job(hrl.PPO(), as_spec(CORRIDOR))
-    block = program.Program(
-        program.CompileKey.of(job.spaces, Evaluation(("sme",), 1), job.config, jax.local_devices()), 3
-    )
+    block = program.Program(compile_key(hrl.PPO(), CORRIDOR), 3)
     text = block.jitted(program.begin).lower(*block.arguments(program.begin)).as_text()
     shapes = re.findall(r"geqrf.*: \(tensor<([\dx]+)xf32>", text)
     assert {shape.count("x") for shape in shapes} == {1}

@@ -12,6 +12,7 @@ from helpers import (
     Counter,
     Line,
     assert_same_runs,
+    compile_key,
     deep_ones_slow,
     small,
     small_task,
@@ -20,36 +21,39 @@ from helpers import (
 )
 
 import hrl_jax as hrl
+from hrl_jax.backend.tuning import SWITCH, Backend
 from hrl_jax.envs import FiniteModel
-from hrl_jax.envs.registry import as_spec
 from hrl_jax.learners import LEARNERS
+from hrl_jax.learners.flat.on_policy import Inputs
 from hrl_jax.learners.flat.tabular import ActorTables, QTable
-from hrl_jax.storage.jobs import Job
 from hrl_jax.training import program
-from hrl_jax.training.evaluation import Evaluation
 
 every_learner = pytest.mark.parametrize("name", deep_ones_slow(BUILT_IN))
 ONE_STATE = FiniteModel(np.zeros((1, 1), int), np.ones((1, 1, 1)), np.ones((1, 1)), np.zeros(1, bool), np.ones(1))
-SEEN = np.zeros(1, np.int32)
+SEEN, ONE_HOT = np.zeros(1, np.int32), np.ones((1, 1))
 CRITICS = {
     "actor-critic": lambda agent: [agent.state.value],
     "option-critic": lambda agent: agent.state[:3],
     "q-learning": lambda agent: agent.state,
     "tree-q": lambda agent: [agent.state.action_values[0]],
-    "a2c": lambda agent: agent.learner.value(agent.state.params, np.ones((1, 1))),
-    "ppo": lambda agent: agent.learner.value(agent.state.params, np.ones((1, 1))),
+    "a2c": lambda agent: heads(agent, "critic", "value"),
+    "ppo": lambda agent: heads(agent, "critic", "value"),
     "dqn": lambda agent: agent.learner.values(agent.state.online.params, SEEN, agent.spaces),
-    "deep-option-critic": lambda agent: agent.learner.values(agent.state.critic.online.params, SEEN, agent.spaces),
-    "feudal": lambda agent: agent.learner.perceive(agent.state.network.params, SEEN, agent.spaces).values,
+    "deep-option-critic": lambda agent: agent.learner._values(agent.state.critic.online.params, ONE_HOT, agent.spaces),
+    "feudal": lambda agent: agent.learner._perceive(agent.state.network.params, SEEN, agent.spaces).values,
     "proximal-option-critic": lambda agent: [
-        agent.learner.values(agent.state.options.params, np.ones((1, 1))),
-        agent.learner.root(agent.state.root.params, np.ones((1, 1)))[1],
+        heads(agent, "critic", "option_values"),
+        heads(agent, "root", "root_values"),
     ],
     "skill-chaining": lambda agent: [
-        agent.learner.root_values(agent.state.critic.online.params, np.ones(1))[0],
-        agent.learner.action_values(agent.state.critic.online.params, np.ones(1), agent.spaces)[0],
+        agent.learner._values(name, agent.state.critic.online.params, np.ones(1), agent.spaces)[0]
+        for name in ("root", "options")
     ],
 }
+
+
+def heads(agent, network, head):
+    return agent.learner._run(network, agent.state.params, Inputs(ONE_HOT), agent.spaces)[1][head]
 
 
 @pytest.mark.parametrize("name", deep_ones_slow(name for name in BUILT_IN if name not in ("hac", "random")))
@@ -115,15 +119,12 @@ def test_exact_evaluation_is_the_expectation_of_sampling(name):
 
 @every_learner
 def test_every_program_lowers_for_accelerators(name, monkeypatch):
-    monkeypatch.setattr(program.CompileKey, "on_cpu", False)
-    job = Job(LEARNERS[name](), as_spec(CORRIDOR if name in TABULAR else "ant-reacher" if name == "hac" else "get-gem"))
-    for episodes, functions in [
-        (10, [program.begin, program.advance, program.evaluate]),
-        (None, [program.evaluate] * (name in TABULAR)),
-    ]:
-        kind = program.CompileKey.of(job.spaces, Evaluation(("sme", "me"), episodes), job.config, jax.local_devices())
-        block = program.Program(kind, 256)
-        for function in functions:
+    monkeypatch.setenv(SWITCH, "off")
+    monkeypatch.setattr(Backend, "on_cpu", False)
+    env = CORRIDOR if name in TABULAR else "ant-reacher" if name == "hac" else "get-gem"
+    for episodes in (10, None) if name in TABULAR else (10,):
+        block = program.Program(key := compile_key(LEARNERS[name](), env, episodes), 256)
+        for function in [program.Evaluate(key.evaluation), *[program.begin, program.advance] * bool(episodes)]:
             exported = jax.export.export(block.jitted(function), platforms=["cuda", "tpu"])(*block.arguments(function))
             assert exported.platforms == ("cuda", "tpu")
             assert "xla_cpu" not in exported.mlir_module()

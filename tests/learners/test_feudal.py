@@ -22,8 +22,8 @@ def test_the_lstm_is_dilated_and_goals_pool_its_outputs():
     params, memory = LEARNER.init(seed_key(0), SPACES).network.params, LEARNER.init_memory(SPACES)
     cells, outputs = np.zeros((2, 3, 4))
     for time in range(7):
-        percept = LEARNER.perceive(params, jnp.int32(time), SPACES)
-        memory, goal, _ = LEARNER.think(params, memory, percept, jnp.zeros(4))
+        percept = LEARNER._perceive(params, jnp.int32(time), SPACES)
+        memory, goal, _ = LEARNER._think(params, memory, percept, jnp.zeros(4))
         gates = np.split(percept.to_manager + outputs[time % 3] @ params["manager"], 4)
         enter, forget, _, leave = 1 / (1 + np.exp(-np.array(gates)))
         cells[time % 3] = forget * cells[time % 3] + enter * np.tanh(gates[2])
@@ -34,13 +34,13 @@ def test_the_lstm_is_dilated_and_goals_pool_its_outputs():
 def test_the_intrinsic_reward_matches_a_worked_example():
     goals, places = np.float32([[0, 0], [1, 0], [0.6, 0.8]]), np.float32([[0, 0], [0, 0], [3, 0]])
     memory = LEARNER.init_memory(SPACES)._replace(goals=goals, places=places)
-    assert LEARNER.intrinsic_reward(memory, np.float32([3, 4])) == pytest.approx((0 + 0.6 + 0.8) / 3)
+    assert LEARNER._intrinsic_reward(memory, np.float32([3, 4])) == pytest.approx((0 + 0.6 + 0.8) / 3)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_changes_of_state_stop_at_the_end_of_an_episode(seed):
     frames, (places, following) = batch(seed), np.float32(np.random.default_rng(seed).normal(size=(2, 8, 2, 4)))
-    changes, known = LEARNER.changes(places, following, frames)
+    changes, known = LEARNER._changes(places, following, frames)
     for time, env in np.ndindex(8, 2):
         ends = [t for t in range(time, 8) if frames.terminated[t, env] or frames.truncated[t, env] or t == time + 2]
         assert known[time, env] == bool(ends)
@@ -50,10 +50,11 @@ def test_changes_of_state_stop_at_the_end_of_an_episode(seed):
 
 def test_only_the_transition_gradient_trains_the_goals():
     state = LEARNER.init(seed_key(0), SPACES)
+    memory = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf]), LEARNER.init_memory(SPACES))
 
     @jax.jit
     def gradient(learner, params, frames):
-        return jax.grad(lambda params: learner.loss(params, state.memory, frames, SPACES)[0])(params)
+        return jax.grad(lambda params: learner._loss(params, memory, frames, SPACES)[0])(params)
 
     params = state.network.params
     params["biases"]["place"] += 1  # of four rectified units, none might be active

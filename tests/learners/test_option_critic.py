@@ -18,7 +18,7 @@ def tables():
         low=np.float32([[2, 0], [8, 4]]),
         action_value=np.float32([[[0, 3], [0, 0]], [[0, 0], [0, 0]]]),
         preference=np.zeros((2, 2, 2), np.float32),
-        stop=np.float32([[0, 0], [np.log(1 / 3), 0]]),
+        termination=np.float32([[0, 0], [np.log(1 / 3), 0]]),
     )
 
 
@@ -44,7 +44,7 @@ def test_one_update_matches_a_worked_example(framework, episodes, high, options_
         # The options' target is 1 + (4/4 + 8·3/4)/2 = 4.5, and the advantage then 3.75 − 3.25.
         expected.low[0, 0], expected.action_value[0, 0, 1] = 3.25, 3.75
         expected.preference[0, 0] = 0.25 * 0.5 * np.array([-0.5, 0.5])
-        expected.stop[1, 0] -= 0.25 * (1 / 4) * (3 / 4) * (8 - 4)
+        expected.termination[1, 0] -= 0.25 * (1 / 4) * (3 / 4) * (8 - 4)
     assert_tables(update_once(LEARNER, tables(), CORRIDOR, framework, episodes, **FRAME), expected)
 
 
@@ -52,13 +52,13 @@ def test_a_self_transition_with_a_switch_uses_the_values_from_before():
     expected = tables()
     expected.high[1, 0], expected.low[1, 0], expected.action_value[1, 0, 1] = 2.25, 6.25, 2.25
     expected.preference[1, 0] = 0.25 * (2.25 - 6.25) * np.array([-0.5, 0.5])
-    expected.stop[1, 0] -= 0.25 * (1 / 4) * (3 / 4) * (8 - 4)
+    expected.termination[1, 0] -= 0.25 * (1 / 4) * (3 / 4) * (8 - 4)
     assert_tables(update_once(LEARNER, tables(), CORRIDOR, **FRAME | {"observation": 1}), expected)
 
 
 def test_only_the_termination_of_the_next_state_moves_and_by_its_gradient():
     before = tables()._replace(high=np.float32([[0, 1], [0, 1]]), low=np.float32([[0, 5], [8, 4]]))
-    change = update_once(LEARNER, before, CORRIDOR, **FRAME).stop - before.stop
+    change = update_once(LEARNER, before, CORRIDOR, **FRAME).termination - before.termination
 
     def arriving(logit):
         return expit(logit) * 4 + (1 - expit(logit)) * 8

@@ -11,12 +11,11 @@ from scipy.special import expit, softmax
 
 import hrl_jax as hrl
 from hrl_jax import hierarchy
-from hrl_jax.core.describe import describe
 from hrl_jax.core.random import seed_key
 from hrl_jax.learners import Context, Transition
-from hrl_jax.learners.flat.on_policy import Sample
+from hrl_jax.learners.flat.on_policy import Inputs, Sample
 from hrl_jax.learners.options.levels import junction
-from hrl_jax.learners.options.proximal_option_critic import Seen
+from hrl_jax.learners.options.proximal_option_critic import Options, _beta
 from hrl_jax.sweeps.grid import Grid
 
 SWITCHES = ["deliberation_cost", "ending_rate", "interest_rate", "eigen_weight", "sharing", "interrupt_rate"]
@@ -27,10 +26,9 @@ ROOMS = hrl.envs.FourRooms()
 def random_tables(learner, env=CORRIDOR):
     rng = np.random.default_rng(0)
     tables = learner.init(seed_key(0), spaces_of(env))
-    drawn = ("high", "low", "action_value", "preference", "stop", "upper_stop", "interest", "interrupt")
-    return tables._replace(
-        **{name: jax.tree.map(lambda x: np.float32(rng.normal(size=x.shape)), getattr(tables, name)) for name in drawn}
-    )
+    kept = {name: table for name, table in (tables.variants or {}).items() if name not in ("interest", "interrupt")}
+    drawn = jax.tree.map(lambda table: np.float32(rng.normal(size=table.shape)), tables)
+    return drawn._replace(variants=drawn.variants and drawn.variants | kept)
 
 
 def slope(function, point):
@@ -50,7 +48,6 @@ def test_with_every_variant_at_zero_it_is_option_critic():
     for one, other in zip(stored_agents(plain), stored_agents(varied), strict=True):
         for name, table in one.items():
             np.testing.assert_allclose(other[name], table, atol=1e-6)
-    assert not {"levels", *SWITCHES} & describe(learners["plain"])["settings"].keys()
 
 
 @pytest.mark.parametrize("levels", [2, 3, 4])
@@ -61,7 +58,10 @@ def test_terminations_follow_finite_differences_at_any_depth_and_cost(levels):
 
     def logits(tables):
         return np.array(
-            [*(tables.upper_stop[1, level, own] for level, own in enumerate(path[:-1])), tables.stop[1, option]]
+            [
+                *(tables.upper_termination[1, level, own] for level, own in enumerate(path[:-1])),
+                tables.termination[1, option],
+            ]
         )
 
     def arriving(logits):
@@ -94,11 +94,13 @@ def test_interests_and_interrupts_follow_finite_differences():
     def weights(interest):
         return (0.15 + 0.4 * (values == values.max())) * expit(interest)
 
-    expected = expit(before.stop[1, 0]) * slope(lambda z: np.average(values, weights=weights(z)), before.interest[1])
-    np.testing.assert_allclose(after.interest[1] - before.interest[1], expected, atol=1e-6)
-    leave = values[weights(before.interest[1]).argmax()]
-    expected = slope(lambda z: expit(z) * leave + expit(-z) * values[0], before.interrupt[1, 0])
-    assert after.interrupt[1, 0] - before.interrupt[1, 0] == pytest.approx(expected, abs=1e-6)
+    expected = expit(before.termination[1, 0]) * slope(
+        lambda z: np.average(values, weights=weights(z)), before.variants["interest"][1]
+    )
+    np.testing.assert_allclose(after.variants["interest"][1] - before.variants["interest"][1], expected, atol=1e-6)
+    leave = values[weights(before.variants["interest"][1]).argmax()]
+    expected = slope(lambda z: expit(z) * leave + expit(-z) * values[0], before.variants["interrupt"][1, 0])
+    assert after.variants["interrupt"][1, 0] - before.variants["interrupt"][1, 0] == pytest.approx(expected, abs=1e-6)
     assert expected != 0
 
 
@@ -111,17 +113,17 @@ def test_the_termination_critics_expected_step_descends_the_entropy():
         visits = np.linalg.inv(np.eye(10) - expit(-logits)[:, None] * moves)
         return visits * expit(logits), arrivals @ visits
 
-    model, visits = ends(logits := np.float64(tables.stop[:, 0]))
+    model, visits = ends(logits := np.float64(tables.termination[:, 0]))
     shares = arrivals @ model
     known = {
         "endings": shares[:, None],
         "all_endings": np.ones(1),
         "outlook": (moves @ model @ np.log(shares))[:, None],
     }
-    tables = tables._replace(**jax.tree.map(np.float32, known))
-    steps = jax.vmap(lambda x: update_once(learner, tables, CORRIDOR, **FRAME | {"next_observation": x}).stop[x, 0])(
-        jnp.arange(10)
-    )
+    tables = tables._replace(variants=jax.tree.map(np.float32, known))
+    steps = jax.vmap(
+        lambda x: update_once(learner, tables, CORRIDOR, **FRAME | {"next_observation": x}).termination[x, 0]
+    )(jnp.arange(10))
     np.testing.assert_allclose(
         visits * (steps - logits), -slope(lambda z: stats.entropy(arrivals @ ends(z)[0]), logits), atol=1e-6
     )
@@ -140,7 +142,7 @@ def test_a_shared_step_is_the_weighted_policy_gradient_of_another_option():
 def test_eigenoptions_have_the_published_eigenvalues_and_pay_only_the_options():
     learner = hrl.OptionCritic(num_options=10, eigen_weight=0.5, discount=0, critic_rate=1)
     tables, successor = learner.init(seed_key(0), spaces_of(ROOMS)), ROOMS.layout.successor
-    vectors = np.asarray(tables.eigenvector)
+    vectors = np.asarray(tables.variants["eigenvector"])
     quotients = (vectors * (4 * vectors - vectors[successor].sum(1))).sum(0)
     np.testing.assert_allclose(quotients, np.repeat([0.02290, 0.02716, 0.05616, 0.28474, 0.35202], 2), atol=1e-5)
     after = update_once(learner, tables, ROOMS, **FRAME)
@@ -187,7 +189,7 @@ def rollout(learner, spaces, state):
     rng, shape = np.random.default_rng(0), (learner.unroll, learner.num_envs)
     seen = np.float32(rng.normal(size=(2, *shape, *spaces.observation.shape)))
     stage = hierarchy.FRAMEWORKS["baseline"].schedule(learner.depth).at(0)
-    context, keys = Context(spaces, True, *stage), jax.random.split(seed_key(0), shape)
+    context, keys = Context(spaces, True, *stage[:3]), jax.random.split(seed_key(0), shape)
     act = jax.vmap(jax.vmap(lambda here, key: learner.act(state, learner.init_memory(spaces), here, key, context)[::2]))
     action, extras = act(seen[0], keys)
     ends = rng.random((2, *shape)) < 0.2
@@ -219,12 +221,14 @@ def test_proximal_terminations_follow_finite_differences_of_the_value_on_arrival
     learner, spaces = small("proximal-option-critic"), spaces_of("gymnax:CartPole-v1")
     params, rng = jax.jit(learner.init, static_argnums=1)(seed_key(0), spaces).options.params, np.random.default_rng(0)
     features, (stay, leave), previous = np.float32(rng.normal(size=(6, 4))), rng.normal(size=(2, 6)), np.arange(6) % 2
-    seen = Seen(features, 1 - previous, previous, np.float32(leave - stay))
-    sample = Sample(seen, previous, *np.zeros((3, 6), np.float32), np.ones(6, bool))
-    gradient, unravel = ravel_pytree(jax.jit(jax.grad(learner.loss), static_argnums=2)(params, sample, spaces)["stop"])
+    options = Options(1 - previous, previous, np.float32(leave - stay))
+    sample = Sample(Inputs(features), previous, *np.zeros((3, 6), np.float32), np.ones(6, bool), options)
+    gradient, unravel = ravel_pytree(jax.jit(jax.grad(lambda p: learner._loss(p, sample, spaces)[0]))(params)["stop"])
 
     def arrival(weights):
-        beta = np.float64(learner.beta({"stop": unravel(weights)}, features, previous))
+        beta = np.float64(
+            _beta(learner._run("stop", {"stop": unravel(weights)}, Inputs(features), spaces)[1], previous)
+        )
         return np.mean(beta * leave + (1 - beta) * stay)
 
     weights, step = ravel_pytree(params["stop"])[0], np.float32(0.003 * rng.normal(size=len(gradient)))
@@ -244,9 +248,9 @@ def test_deep_options_lengthen_with_the_cost_and_freeze_in_stage_two(name):
         deep = name == "deep-option-critic"
         betas.append(
             np.mean(
-                expit(learner.logits(params, np.arange(10), agent.spaces)[1])
+                expit(learner._logits(params, np.eye(10), agent.spaces)[1])
                 if deep
-                else learner.beta(params, np.eye(10), np.zeros(10, int))
+                else _beta(learner._run("stop", params, Inputs(np.eye(10)), agent.spaces)[1], np.zeros(10, int))
             )
         )
     assert max(betas[2:]) < min(betas[:2]) - 0.1

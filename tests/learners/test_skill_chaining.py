@@ -7,8 +7,9 @@ from helpers import CORRIDOR, FRAMEWORKS, small, spaces_of
 import hrl_jax as hrl
 from hrl_jax.core.random import seed_key
 from hrl_jax.learners import Context
-from hrl_jax.learners.off_policy import Remembered
+from hrl_jax.learners.off_policy import Critic
 from hrl_jax.learners.options.initiation import GestationBuffer, InitiationSets
+from hrl_jax.parts import Frame, TrainState
 
 
 def fitted(points, negative=np.nan):
@@ -38,9 +39,10 @@ def test_targets_match_a_worked_example():
     sets = InitiationSets(
         np.eye(10, dtype=np.float32)[[0, 1, 0]], np.ones((3, 10), np.float32), np.float32([-1, 0.5, 0.5])
     )
-    frames = jax.tree.map(lambda leaf: jnp.array([leaf]), Remembered(0, (2, 3), 0.1, 1, False))
+    frames = jax.tree.map(lambda leaf: jnp.array([leaf]), Frame(0, (2, 3), 0.1, 1, False, False))
     stage = hrl.hierarchy.FRAMEWORKS["baseline"].schedule(2).at(0)
-    gradient = jax.grad(learner.loss)(params, target, sets, frames, Context(spaces, True, *stage))
+    critic, context = Critic(TrainState(params), target), Context(spaces, True, *stage[:3])
+    gradient = jax.jit(jax.grad(lambda params: learner._loss(params, critic, sets, frames, context)[0]))(params)
     np.testing.assert_allclose(gradient["root"]["params"]["Einsum_0"]["bias"], [0, 0, 0.2 - (0.1 + 0.6 / 2)], 1e-5)
     by_option = gradient["options"]["params"]["Einsum_0"]["bias"].reshape(3, 4)
     np.testing.assert_allclose(by_option, np.outer([-(0.1 + 0.4 / 2), 0, -1], [0, 0, 0, 1]), 1e-5)

@@ -85,7 +85,7 @@ def test_an_unfinished_plan_is_split_for_a_smaller_request(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"episodes": 31}, "episodes is '30' there and '31' here"),
+        ({"episodes": 29}, "episodes is '30' there and '29' here"),
         ({"settings": {"epsilon": 0.2}}, "learner epsilon is '0.1' there and '0.2' here"),
         ({"settings": {"env.slip": 0.1}}, "env slip"),
         ({"framework": "psif-1s"}, "framework"),

@@ -40,7 +40,7 @@ def test_a_batch_that_could_hold_every_episode_ends_with_its_stage():
 
 
 def test_three_levels_have_a_third_each():
-    assert schedule(hrl.OptionCritic(levels=3), CORRIDOR, episodes=300).stage_two.tolist() == [200, 100]
+    assert schedule(hrl.OptionCritic(levels=3), CORRIDOR, episodes=300).episodes.tolist() == [100, 200]
 
 
 @pytest.mark.parametrize("budget", [{"episodes": 30}, {"frames": 600}])
