@@ -11,7 +11,7 @@ from typing import Any
 
 from jax.extend.core import subjaxprs
 
-from hrl_jax.backend import kernel
+from hrl_jax.backend import convolution, kernel
 from hrl_jax.core.errors import match_name
 
 SWITCH = "HRL_JAX_CPU_TUNING"
@@ -64,13 +64,17 @@ class Backend:
             return 1
         return min(_WIDE_LANES if widest >= _WIDE else _LANES, 2 ** max((_LANE_BYTES // run_bytes).bit_length() - 1, 0))
 
-    def stride(self, batched: bool, unroll: int) -> int:
-        """The updates between looks at which runs are done."""
-        return 1 if self.tuned and batched else max(_FRAMES_PER_CHECK // unroll, 1)
+    def stride(self, batched: bool, unroll: int) -> int | None:
+        """The updates between looks at which runs are done; None for a run that has a core to itself."""
+        return None if self.tuned and batched else max(_FRAMES_PER_CHECK // unroll, 1)
 
     def fused(self, loop: Callable[[Any, Any], Any], carry: Any, constants: Any) -> Any:
         """`loop(carry, constants)`, as one kernel where that can be done."""
         return kernel.as_one_kernel(loop, carry, constants) if self.tuned else loop(carry, constants)
+
+    def layers(self) -> contextlib.AbstractContextManager[Any]:
+        """What networks are traced within."""
+        return convolution.as_products() if self.tuned else contextlib.nullcontext()
 
     def compiler_options(self, lowered: Any) -> dict[str, Any] | None:
         return kernel.compiler_options(lowered) if self.tuned else None

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import dis
 import functools
 import hashlib
 import inspect
@@ -48,16 +49,23 @@ def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _nested(constant)
 
 
+def _constant(value: Any) -> Any:
+    if isinstance(value, frozenset):
+        return sorted(map(repr, value))
+    return "code" if isinstance(value, types.CodeType) else value
+
+
 def _bytecode(function: types.FunctionType) -> str:
     """Without comments, line numbers, the docstring, and the names of variables."""
     hashed = hashlib.sha256()
     for code in _nested(function.__code__):
-        constants = [
-            sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
-            for constant in code.co_consts
-            if not isinstance(constant, types.CodeType) and (constant is None or constant is not function.__doc__)
+        # A constant stands by its value, since a docstring changes the places of the others.
+        constants = list(map(_constant, code.co_consts))
+        operations = [
+            (operation, constants[index] if operation in dis.hasconst else index)
+            for operation, index in zip(code.co_code[::2], code.co_code[1::2], strict=True)
         ]
-        hashed.update(code.co_code + repr((constants, code.co_names)).encode())
+        hashed.update(repr((operations, constants[256:], code.co_names)).encode())
     return hashed.hexdigest()[:16]
 
 

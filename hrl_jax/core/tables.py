@@ -138,6 +138,15 @@ def total(array: jax.Array, axis: int = 0, keepdims: bool = False) -> jax.Array:
     return functools.reduce(operator.add, entries)
 
 
+def computed_once(value: jax.Array) -> jax.Array:
+    """`value`, which is finite or else becomes NaN, and which as an integer is below 2²⁴.
+
+    XLA repeats cheap operations, however many, for each use of their result. It does not repeat a division.
+    """
+    number = value.astype(jnp.float32)
+    return (number / (1 + 0 * number)).astype(value.dtype)
+
+
 def softmax(logits: jax.Array) -> jax.Array:
     """Probabilities in proportion to `exp(logits)`, along the first axis.
 
@@ -162,7 +171,7 @@ def sample(key: jax.Array, probabilities: jax.Array | Sequence[Any]) -> jax.Arra
     for probability in list(probabilities)[:-1]:
         below += probability
         index += draw >= below
-    return index
+    return computed_once(index)
 
 
 def scale_to_index(draw: jax.Array, count: int | jax.Array) -> jax.Array:

@@ -13,6 +13,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 from hrl_jax.core.describe import describe
 from hrl_jax.core.errors import InputError
+from hrl_jax.core.stored import named_leaves
 
 tracing_as: Any = jax.make_user_context(None)
 """`with tracing_as(token)`: `jax.jit` uses no trace that was made under another token.
@@ -92,5 +93,5 @@ def program_digest(function: Callable[..., Any], *arguments: Any, python: str = 
     `python` is a digest that stands in for callbacks to the host, which a trace cannot see into.
     """
     traced, shapes = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(*arguments)
-    names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(shapes)]
+    names = list(named_leaves(shapes))
     return _hash(_Digests(python).parameter(traced), names), shapes

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import split
+from hrl_jax.core.tables import computed_once
 from hrl_jax.hierarchy.modes import Masks
 
 
@@ -141,7 +142,7 @@ def step(
     def highest(probabilities: Sequence[Any]) -> jax.Array:
         return first_to_fire([new | (draw < p) for new, draw, p in zip(fresh, draws, probabilities, strict=True)])
 
-    authority = highest(interrupts(masks, terminations, values))
+    authority = computed_once(highest(interrupts(masks, terminations, values)))
 
     choices: tuple[Any, ...] = ()
     elapsed: tuple[jax.Array, ...] = ()

@@ -43,8 +43,9 @@ def option_execution(
     )
 
 
-def entropy(probabilities: jax.Array) -> jax.Array:
-    return -total(probabilities * jnp.log(probabilities + 1e-30))
+def surprise(probabilities: jax.Array, action: jax.Array) -> jax.Array:
+    """−log π(action), whose mean over frames is the entropy, for the cost of one logarithm."""
+    return -jnp.log(total(jnp.where(jnp.arange(len(probabilities)) == action, probabilities, 0)) + 1e-30)
 
 
 def policy_gradient(probabilities: jax.Array, action: jax.Array) -> jax.Array:

@@ -36,7 +36,7 @@ def padded(tree: Any, rows: int) -> Any:
 
 def _lasting(runs: Run) -> Run:
     """What a checkpoint holds. The rest starts from zero."""
-    log = runs.log and runs.log._replace(means=None, counts=None)
+    log = runs.log and runs.log._replace(ring=None)
     return runs._replace(records=None, recorded=None, fault=None, held=None, log=log)
 
 
@@ -185,7 +185,9 @@ class Block:
         width = int(episodes.max()) * self.protocol.records
         by_run = {"job": self.jobs, "seed": self.seeds, "frames": frames, "episodes": episodes}
         by_run["diverged"] = np.array(self.runs.diverged)[: self.size]
-        variables = {name: (("run",), values) for name, values in by_run.items()} | self.history.variables(width)
+        variables = {name: (("run",), values) for name, values in by_run.items()} | self.history.variables(
+            episodes, width
+        )
         groups = {"agents": to_host(self.agents, self.size)}
         groups |= {f"snapshots/{number}": snapshot for number, snapshot in enumerate(self.history.snapshots)}
         if self.keep or not self.complete:

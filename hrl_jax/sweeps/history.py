@@ -33,8 +33,10 @@ class History:
     def add_episodes(self, fresh: np.ndarray, before: np.ndarray, new: np.ndarray, progress: float) -> None:
         """Each run's first `new` rows of `fresh` follow its `before` episodes."""
         if (needed := int((before + new).max())) > self.records.shape[1]:
-            expected = max(needed, int(min(4 * needed, 1.25 * needed / max(progress, 1e-9))))
-            self.records = _widened(self.records, self.protocol.episodes or expected)
+            # Zeros take no memory until they are written to.
+            room = self.protocol.episodes or int(2 * needed / max(progress, 1 / 8))
+            old, self.records = self.records, np.zeros((self.size, room, len(self.columns)), np.float32)
+            self.records[:, : before.max()] = old[:, : before.max()]
         for row, (first, count) in enumerate(zip(before.tolist(), new.tolist(), strict=True)):
             self.records[row, first : first + count] = fresh[row, :count]
 
@@ -44,8 +46,8 @@ class History:
         self.logs, self.counts_at_log = (_widened(each, closed.max()) for each in (self.logs, self.counts_at_log))
         runs, later = np.nonzero(np.arange((closed - before).max()) < (closed - before)[:, None])
         numbers = before[runs] + later
-        for kept, ring in ((self.logs, log.means), (self.counts_at_log, log.counts)):
-            kept[runs, numbers] = np.asarray(ring)[runs, numbers % ring.shape[1]]
+        counts, means = np.split(np.asarray(log.ring)[runs, numbers % log.ring.shape[1]], [len(COUNTS)], 1)
+        self.counts_at_log[runs, numbers], self.logs[runs, numbers] = counts, means.view(np.float32)
 
     def forget_logs(self, closed: np.ndarray) -> None:
         """Those past each run's first `closed`."""
@@ -59,11 +61,12 @@ class History:
             kept[:, segment] = np.where(live[:, None], np.asarray(score), np.nan)[: self.size]
         self.counts_at_eval[..., segment] = np.stack(counts)[:, : self.size]
 
-    def variables(self, episodes: int) -> dict[str, Any]:
-        """For a block file, with so many episodes."""
+    def variables(self, episodes: np.ndarray, width: int) -> dict[str, Any]:
+        """For a block file that has room for `width` of each run's `episodes`."""
         variables: dict[str, Any] = {}
-        for column, name in enumerate(self.columns if episodes else ()):
-            variables[name] = (("run", "episode"), self.records[:, :episodes, column])
+        played = np.arange(width) < episodes[:, None]
+        for column, name in enumerate(self.columns if width else ()):
+            variables[name] = (("run", "episode"), np.where(played, self.records[:, :width, column], np.float32("nan")))
         if self.logs.size:
             names = [*(f"update_{name}" for name in self.update_metrics), *(f"{name}_at_log" for name in COUNTS)]
             columns = (*np.moveaxis(self.logs, -1, 0), *np.moveaxis(self.counts_at_log, -1, 0))

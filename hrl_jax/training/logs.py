@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.tables import write
 
 COUNTS = ("frames", "episodes", "updates")
+FRAMES_PER_SUM = 2**13
 
 
 def as_metrics(returned: Any, learner: str) -> dict[str, jax.Array]:
@@ -32,26 +34,29 @@ def is_finite(metrics: dict[str, jax.Array]) -> jax.Array:
 class Log(NamedTuple):
     """The sums of the open log, and a ring of the closed ones, which the host empties after every call."""
 
-    sums: dict[str, jax.Array]
-    opened: jax.Array  # the updates before the open one
+    sums: dict[str, jax.Array]  # of the latest frames: one float32 sum of millions would lose its precision
+    earlier: dict[str, jax.Array]  # of the rest of the open log
+    opened: jax.Array  # the updates before the open log
     closed: jax.Array  # how many have been, ever
-    means: Any  # [logs, metrics], in the order of their names
-    counts: Any  # [logs, COUNTS] at the end of each
+    ring: Any  # int32 [logs, COUNTS + metrics]: the counts at a log's end, then the bits of its means, by name
 
     @classmethod
     def empty(cls, names: list[str], logs: int) -> "Log":
         sums, zero = dict.fromkeys(names, jnp.float32(0)), jnp.int32(0)
-        return cls(sums, zero, zero, jnp.zeros((logs, len(names)), jnp.float32), jnp.zeros((logs, 3), jnp.int32))
+        # The open log stands in the next free row. A power of two makes finding that cheap.
+        return cls(sums, sums, zero, zero, jnp.zeros((2 ** logs.bit_length(), len(COUNTS) + len(names)), jnp.int32))
 
     def add(self, metrics: dict[str, jax.Array], active: jax.Array) -> "Log":
-        return self._replace(
-            sums={name: total + jnp.where(active, metrics[name], 0) for name, total in self.sums.items()}
-        )
+        sums = {name: total + jnp.where(active, metrics[name], 0) for name, total in self.sums.items()}
+        return self._replace(sums=sums)
 
-    def close(self, due: jax.Array, frames: jax.Array, episodes: jax.Array, updates: jax.Array) -> "Log":
-        """Begins a new log if one is `due`. Until then the open one stands in the next free row."""
-        due, row = due & (updates > self.opened), (self.closed % len(self.means),)
-        means = jnp.stack([self.sums[name] for name in sorted(self.sums)]) / (updates - self.opened)
-        tables = write([self.means, self.counts], [(row, means), (row, jnp.stack([frames, episodes, updates]))])
-        sums = {name: jnp.where(due, 0, total) for name, total in self.sums.items()}
-        return Log(sums, jnp.where(due, updates, self.opened), self.closed + due, *tables)
+    def settle(self, full: jax.Array, due: jax.Array, frames: Any, episodes: Any, updates: Any) -> "Log":
+        """Sets the latest sums aside if they are `full`, and begins a new log if one is `due`."""
+        due, totals = due & (updates > self.opened), jax.tree.map(jnp.add, self.earlier, self.sums)
+        means = [lax.bitcast_convert_type(totals[name] / (updates - self.opened), jnp.int32) for name in sorted(totals)]
+        (ring,) = write(
+            [self.ring], [((self.closed & len(self.ring) - 1,), jnp.stack([frames, episodes, updates, *means]))]
+        )
+        sums = {name: jnp.where(full | due, 0, total) for name, total in self.sums.items()}
+        earlier = {name: jnp.where(due, 0, jnp.where(full, totals[name], old)) for name, old in self.earlier.items()}
+        return Log(sums, earlier, jnp.where(due, updates, self.opened), self.closed + due, ring)

@@ -13,14 +13,14 @@ from hrl_jax.backend.tuning import widest_product
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import seed_key, split
 from hrl_jax.core.settings import INT32_MAX
-from hrl_jax.core.tables import write
+from hrl_jax.core.tables import computed_once, write
 from hrl_jax.envs.contract import MAX_STEPS
 from hrl_jax.hierarchy import Schedule, Stage
 from hrl_jax.learners.base import Context, Learner, Spaces, Transition
 from hrl_jax.parts.schedules import Elapsed
 from hrl_jax.training.episode import Episode, Keys, Player, episode_params, select
 from hrl_jax.training.faults import fault
-from hrl_jax.training.logs import Log, as_metrics, is_finite
+from hrl_jax.training.logs import FRAMES_PER_SUM, Log, as_metrics, is_finite
 
 RECORDS = 256  # episodes that a run holds on the device before it waits for the host to collect them
 MAX_FRAMES = 2_000_000_000  # per seed: the counters have 32 bits
@@ -142,8 +142,7 @@ def shapes(spaces: Spaces, config: Config, logs: int) -> tuple[Run, int]:
 
     run, batch = jax.eval_shape(first, config)
     traced, names = jax.make_jaxpr(metrics, return_shape=True)(config, run, batch)
-    # One row more, for the open log.
-    log = jax.eval_shape(lambda: Log.empty(list(names), logs + 1)) if logs and names else None
+    log = jax.eval_shape(lambda: Log.empty(list(names), logs)) if logs and names else None
     return run._replace(log=log), widest_product(traced.jaxpr)
 
 
@@ -181,6 +180,7 @@ def _collect(player: Player, config: Config, run: Run, active: jax.Array, budget
         played, transitions, totals = maybe_vmap(learner.num_envs, play, envs, episodes)
         ended = (transitions.terminated | transitions.truncated).astype(jnp.int32)
         valid = active & Count(count.frames + envs, count.episodes + jnp.cumsum(ended) - ended).below(budget)
+        valid = computed_once(valid) if learner.batched else valid
         count = Count(count.frames + valid.sum(dtype=jnp.int32), count.episodes + (valid * ended).sum(dtype=jnp.int32))
         episodes = maybe_vmap(learner.num_envs, select, valid, played, episodes)
         return (episodes, count), (transitions._replace(valid=valid), totals)
@@ -233,7 +233,7 @@ def iterate(spaces: Spaces, config: Config, run: Run, limits: Limits) -> tuple[R
     player, stage = _player(spaces, config, learner.deployed(run.state), run.spent, limits)
     played, batch, totals = _collect(player, config, run, active, _batch_limit(config, run.spent, budget))
     if run.held is not None:
-        held = limits.hold & active & ~played.spent.below(budget) & ~batch.valid.all()
+        held = computed_once(limits.hold & active & ~played.spent.below(budget) & ~batch.valid.all())
         episodes, spent = select(held, (run.episodes, run.spent), (played.episodes, played.spent))
         played = played._replace(episodes=episodes, spent=spent, held=run.held | held)
         active, batch = active & ~held, batch._replace(valid=batch.valid & ~held)
@@ -251,8 +251,8 @@ def iterate(spaces: Spaces, config: Config, run: Run, limits: Limits) -> tuple[R
     return played._replace(records=records, recorded=recorded, log=run.log and run.log.add(metrics, active)), metrics
 
 
-def advance(spaces: Spaces, width: int, updates: int, configs: Config, runs: Run, limits: Limits) -> Run:
-    """Up to so many `updates` of each of `width` runs. A run waits at the end of a log, which is then closed."""
+def advance(spaces: Spaces, width: int, updates: int | None, configs: Config, runs: Run, limits: Limits) -> Run:
+    """So many `updates` of each of `width` runs, or else all up to their pause. A run waits at a log's end."""
 
     def log_end(run: Run, limits: Limits) -> Count:
         left = limits.log_width - limits.in_unit(run.spent) % limits.log_width
@@ -260,14 +260,23 @@ def advance(spaces: Spaces, width: int, updates: int, configs: Config, runs: Run
         by_frames = limits.budget.episodes == INT32_MAX
         return Count(*map(jnp.where, (by_frames, ~by_frames), ends, UNLIMITED))
 
-    def close(run: Run, end: Count) -> Run:
-        return run._replace(log=run.log.close(~run.spent.below(end) | (run.diverged >= 0), *run.spent, run.updates))
+    def settle(run: Run, end: Count, full_at: jax.Array) -> Run:
+        due = ~run.spent.below(end) | (run.diverged >= 0)
+        return run._replace(log=run.log.settle(run.spent.frames >= full_at, due, *run.spent, run.updates))
 
-    def update(_: Any, runs: Run) -> Run:
-        return maybe_vmap(width, lambda *each: iterate(spaces, *each)[0], configs, runs, limits)
+    def up_to_pause(config: Config, run: Run, limits: Limits) -> Run:
+        return lax.while_loop(lambda run: running(run, limits.pause), lambda run: update(config, run, limits), run)
+
+    def update(config: Config, run: Run, limits: Limits) -> Run:
+        return iterate(spaces, config, run, limits)[0]
+
+    def train(limits: Limits) -> Run:
+        if updates is None:
+            return maybe_vmap(width, up_to_pause, configs, runs, limits)
+        return lax.fori_loop(0, updates, lambda _, runs: maybe_vmap(width, update, configs, runs, limits), runs)
 
     if runs.log is None:
-        return lax.fori_loop(0, updates, update, runs)
-    ends = maybe_vmap(width, log_end, runs, limits)
-    limits = limits._replace(pause=Count(*map(jnp.minimum, limits.pause, ends)))
-    return maybe_vmap(width, close, lax.fori_loop(0, updates, update, runs), ends)
+        return train(limits)
+    ends, full_at = maybe_vmap(width, log_end, runs, limits), (runs.spent.frames | FRAMES_PER_SUM - 1) + 1
+    pause = Count(*map(jnp.minimum, limits.pause, ends._replace(frames=jnp.minimum(ends.frames, full_at))))
+    return maybe_vmap(width, settle, train(limits._replace(pause=pause)), ends, full_at)

@@ -176,7 +176,7 @@ class Program:
         return jax.jit(mapped, in_shardings=self.sharding, out_shardings=self.sharding, donate_argnums=donated)
 
     def _compile(self, function: Callable[..., Any]) -> Any:
-        with tracing_alone(), self.key.spaces.tracing():
+        with tracing_alone(), self.key.spaces.tracing(), self.key.backend.layers():
             lowered = self.jitted(function).lower(*self.arguments(function))
         return lowered.compile(self.key.backend.compiler_options(lowered))
 
@@ -194,7 +194,7 @@ class Program:
         return jax.device_put(tree, self.sharding)
 
     def __call__(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return jax.block_until_ready(self.compiled(function)(*self.put(arguments)))
+        return jax.block_until_ready(self.compiled(function)(*arguments))
 
 
 program: Any = functools.lru_cache(maxsize=12)(Program)

@@ -46,8 +46,10 @@ def test_each_part_of_an_action_is_learned_and_a_masked_one_is_never_taken(name)
         return {"cue": cue, "action_mask": {"tool": jnp.arange(3) != cue}}
 
     space = spaces.Dict({"cue": spaces.Discrete(2), "action_mask": spaces.Dict({"tool": spaces.Box(0, 1, (3,), bool)})})
-    learner = small(name, learning_rate=5e-3, **{"policy_rate": 5e-3} if name == "deep-option-critic" else {})
-    runs = hrl.sweep(learner, Cue(observe, space, actions, pay), seeds=2, frames=8000, evals=1)
+    learner = small(
+        name, num_envs=32, learning_rate=5e-3, **{"policy_rate": 5e-3} if name == "deep-option-critic" else {}
+    )
+    runs = hrl.sweep(learner, Cue(observe, space, actions, pay), seeds=2, frames=40_000, evals=1)
     assert runs.episodes["return"].min() == 0
     assert runs.scores("return").min(axis=None) > 0.9
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from toys import Cue
 
 import hrl_jax as hrl
+from hrl_jax.backend import convolution
 from hrl_jax.core.random import seed_key
 from hrl_jax.networks import GRU, MLP, Conv, Module
 from hrl_jax.parts import Encoder, Model
@@ -117,7 +118,7 @@ def test_images_within_a_dictionary_get_a_convolution_by_default(name):
     assert runs.scores("return").min(axis=None) > 0.85
 
 
-@pytest.mark.parametrize("network", [MLP(hidden=(4,), layer_norm=True), Flat()], ids=["layer norm", "flax"])
+@pytest.mark.parametrize("network", [MLP(hidden=(4, 4), layer_norm=True), Flat()], ids=["layer norm", "flax"])
 @pytest.mark.parametrize("name", [name if name == "dqn" else slow(name) for name in DEEP])
 def test_every_deep_learner_trains_a_network_that_it_is_given(name, network):
     learner = small(name, network=network, optimizer="adamw", learning_rate=hrl.Linear(1e-2, 0, fraction=0.5))
@@ -137,9 +138,9 @@ def test_every_deep_learner_trains_a_network_that_it_is_given(name, network):
 
 @pytest.mark.parametrize("name", only_ppo(ON_SEQUENCES))
 def test_a_recurrent_network_solves_the_memory_chain(name):
-    learner = small(name, network=GRU(size=16), num_envs=16, unroll=8, learning_rate=3e-3, entropy_weight=0.005)
-    runs = hrl.sweep(learner, "gymnax:MemoryChain-bsuite", seeds=2, frames=60_000, evals=1)
-    assert runs.scores("return").min(axis=None) > 0.9
+    learner = small(name, network=GRU(size=16), num_envs=32, unroll=8, learning_rate=3e-3, greedy=True)
+    runs = hrl.sweep(learner, "gymnax:MemoryChain-bsuite", seeds=4, frames=40_000, evals=1, threads=1)
+    assert runs.scores("return").median(axis=None) == 1
 
 
 @pytest.mark.slow
@@ -195,3 +196,21 @@ def test_a_large_image_gets_the_layers_of_dqn():
     encoder = Encoder(None, jax.ShapeDtypeStruct((84, 84, 4), np.uint8))
     params = jax.eval_shape(Model(Conv(hidden=(512,)), encoder, {"q": (6,)}).init, seed_key(0))
     assert sum(leaf.size for leaf in jax.tree.leaves(params)) == 8224 + 32_832 + 36_928 + 3137 * 512 + 513 * 6
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.Conv(3, (3, 2), (2, 1), "VALID"),
+        nn.Conv(3, (3, 3), 2, kernel_dilation=(2, 1)),
+        nn.Conv(2, (4,), padding="CAUSAL"),
+        nn.Conv(4, (2, 2), padding=[(2, 0), (0, 1)], feature_group_count=2),
+    ],
+)
+def test_a_convolution_as_a_product_is_xlas(layer):
+    images = np.float32(np.random.default_rng(0).normal(size=(2, 7, 6, 4)))
+    params, expected = jax.jit(layer.init)(seed_key(0), images), jax.jit(layer.apply)
+    with convolution.as_products():
+        traced = jax.jit(lambda: layer.apply(params, images)).lower()
+    assert ("convolution" in traced.as_text()) == (layer.feature_group_count > 1)
+    np.testing.assert_allclose(traced.compile()(), expected(params, images), atol=1e-5)

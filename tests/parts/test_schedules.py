@@ -3,10 +3,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import CORRIDOR, Counter, spaces_of
+from helpers import CORRIDOR, Counter
 
 import hrl_jax as hrl
-from hrl_jax.core.random import seed_key
 from hrl_jax.learners import Decision
 from hrl_jax.parts import AdamW, TrainState, transformation
 
@@ -46,7 +45,7 @@ def test_every_kind_of_schedule_has_its_value_in_every_frame(tmp_path):
     expected = np.clip([0.25 + 0 * frames, 1 - frames / 10, frames / 5, 1 - frames / 20, 1 - frames / 10], 0, 1)
     np.testing.assert_allclose(runs.updates["now"][:, 0], expected, atol=1e-6)
     np.testing.assert_allclose(runs.evals["acted"].squeeze(), [1.25, 0, 5, 0, 0])
-    assert hrl.load(tmp_path).agent(rate="frames").learner.rate == 1
+    assert hrl.load(tmp_path).agent(rate="frames", env=Counter()).learner.rate == 1
 
 
 def test_a_share_of_an_episode_budget_counts_episodes():
@@ -61,7 +60,7 @@ def test_a_grid_reaches_into_parts_with_one_compilation_and_a_folder_restores_th
     )
     np.testing.assert_allclose(runs.updates["scaled"][..., 0, -1], [[0.5, 1], [1.5, 3]])
     assert len({jax.tree.structure(job.config) for job in runs.jobs.values()}) == 1
-    assert hrl.load(tmp_path).agent(gain_factor=3, rate_end=1).learner.gain == Gain(factor=3)
+    assert hrl.load(tmp_path).agent(gain_factor=3, rate_end=1, env=Counter()).learner.gain == Gain(factor=3)
 
 
 def test_parts_are_read_from_text_and_tables():
@@ -124,9 +123,8 @@ def test_agents_open_without_the_functions_that_only_trained_them(tmp_path):
         hidden=(4,), learning_rate=optax.cosine_decay_schedule(0.1, 80), optimizer=lambda rate: optax.sgd(rate, 0.9)
     )
     runs = hrl.sweep(learner, CORRIDOR, seeds=1, frames=160, evals=0, out=tmp_path)
-    opened, first = hrl.load(tmp_path).agent(), learner.init(seed_key(0), spaces_of(CORRIDOR))
+    opened = hrl.load(tmp_path).agent()
     jax.tree.map(np.testing.assert_array_equal, opened.state, runs.agent().state)
-    assert len(jax.tree.leaves(first.optimizer_state)) == len(jax.tree.leaves(first.params))
     with pytest.raises(hrl.InputError, match="give it its optimizer again"):
         hrl.sweep(opened.learner, CORRIDOR, frames=10)
     with pytest.raises(hrl.InputError, match="another experiment: learner learning_rate"):

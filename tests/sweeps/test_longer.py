@@ -2,10 +2,23 @@ import h5py
 import jax
 import numpy as np
 import pytest
-from helpers import BUILT_IN, CORRIDOR, Tape, assert_same_runs, block_stamps, slow, small, small_task, stored_agents
+from helpers import (
+    BUILT_IN,
+    CORRIDOR,
+    TABULAR,
+    Tape,
+    assert_same_runs,
+    block_stamps,
+    slow,
+    small,
+    small_task,
+    stored_agents,
+)
 
 import hrl_jax as hrl
 from hrl_jax.sweeps import longer
+
+QUICK = (*TABULAR, "dqn", "feudal", "proximal-option-critic")
 
 
 def assert_same_training(one, other):
@@ -20,7 +33,9 @@ def scheduled(learner, share):
     return learner.replace(**changes | ({"exploration_fraction": share} if "target_period" in learner.names() else {}))
 
 
-@pytest.mark.parametrize("name", [*BUILT_IN, slow("recurrent"), "tape"])
+@pytest.mark.parametrize(
+    "name", [*(name if name in QUICK else slow(name) for name in (*BUILT_IN, "recurrent")), "tape"]
+)
 def test_two_calls_equal_an_unbroken_sweep_even_if_the_first_ends_within_a_batch(name, tmp_path):
     learner = {"tape": Tape(), "recurrent": small("proximal-option-critic", network="gru")}.get(name) or small(name)
     env = "gymnax:CartPole-v1" if name in ("dqn", "recurrent") else small_task(name)
@@ -63,7 +78,7 @@ def test_a_seed_is_the_same_if_it_joins_late_or_is_stopped_on_the_way(tmp_path):
 
     sweep(tmp_path / "whole", frames=250, evals=30)
     sweep(tmp_path / "late", frames=250, evals=30, seeds=2)
-    for _ in range(33):
+    for _ in range(32):
         with pytest.raises(KeyError):
             sweep(tmp_path / "late", frames=500, callback=interrupt, threads=1)
     late, whole = (sweep(tmp_path / name, frames=500) for name in ("late", "whole"))

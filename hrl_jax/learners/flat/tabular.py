@@ -10,7 +10,7 @@ from hrl_jax.core.tables import assign, best, read, sample, total
 from hrl_jax.envs.actions import random_action
 from hrl_jax.exact import Execution
 from hrl_jax.learners.base import Context, Decision, Learner, Spaces, Transition, only_frame
-from hrl_jax.learners.policies import boltzmann, deployed_softmax, entropy, policy_gradient
+from hrl_jax.learners.policies import boltzmann, deployed_softmax, policy_gradient, surprise
 from hrl_jax.parts.optimizers import Metrics
 from hrl_jax.parts.schedules import Rate, rate
 
@@ -127,7 +127,11 @@ class ActorCritic(Learner):
         )
         state = assign(state, value=(here, old + error * self.critic_rate), preference=(here, preference))
         # A preference that is not finite shows in the loss.
-        return state, {"loss": error**2 + 0 * total(preference), "value": old, "entropy": entropy(frame.extras)}
+        return state, {
+            "loss": error**2 + 0 * total(preference),
+            "value": old,
+            "entropy": surprise(frame.extras, frame.action),
+        }
 
     def execution(self, state: ActorTables, spaces: Spaces) -> Execution:
         return Execution((deployed_softmax(state.preference, self.temperature, self.greedy),))

@@ -18,7 +18,7 @@ from hrl_jax.learners.options import levels
 from hrl_jax.learners.options.levels import OptionTables, junction
 from hrl_jax.learners.options.targets import arrival_value, deliberated
 from hrl_jax.learners.options.variants import Rules, UpdateInfo
-from hrl_jax.learners.policies import boltzmann, deployed_softmax, entropy, option_execution, policy_gradient
+from hrl_jax.learners.policies import boltzmann, deployed_softmax, option_execution, policy_gradient, surprise
 from hrl_jax.parts.optimizers import Metrics
 from hrl_jax.parts.schedules import Rate, rate
 
@@ -154,7 +154,7 @@ class OptionCritic(Learner):
             "loss": loss,
             "value": value,
             "termination": there.betas[-1],
-            "entropy": entropy(policy),
+            "entropy": surprise(policy, frame.action),
         }
 
     def execution(self, state: OptionTables, spaces: Spaces) -> Execution | None:

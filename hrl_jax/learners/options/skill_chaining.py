@@ -216,7 +216,9 @@ class SkillChaining(OffPolicy):
         gestating, sets = lax.cond(happens, learn, lambda: (gestating, sets))
         newborn = (sets.radius >= 0) & (state.sets.radius < 0)
         online, target = state.critic.online, state.critic.target
-        params, target = lax.cond(newborn.any(), _inherit, lambda both, _: both, (online.params, target), newborn)
+        params, target = lax.cond(
+            newborn.any(), _inherit, lambda both, *_: both, (online.params, target), newborn, context.root_learns
+        )
         critic = state.critic._replace(online=online._replace(params=params), target=target)
         return Chained(critic, sets, gestating, starts, spent)
 
@@ -236,11 +238,15 @@ class SkillChaining(OffPolicy):
         return state, metrics | {"chain_length": (state.sets.radius >= 0).sum()}
 
 
-def _inherit(networks: tuple[Any, ...], newborn: jax.Array) -> tuple[Any, ...]:
+def _inherit(networks: tuple[Any, ...], newborn: jax.Array, root_learns: Any) -> tuple[Any, ...]:
     """A new option's outputs start as copies of the global option's."""
 
     def copied(rows: jax.Array) -> jax.Array:
         by_option = rows.reshape(len(newborn), -1)
         return jnp.where(newborn[:, None], by_option[0], by_option).reshape(rows.shape)
 
-    return tuple({name: map_heads(copied, each) for name, each in params.items()} for params in networks)
+    names = {"options": True, "root": root_learns}
+    return tuple(
+        {name: optax.tree.where(names[name], map_heads(copied, each), each) for name, each in params.items()}
+        for params in networks
+    )
