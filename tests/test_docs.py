@@ -1,6 +1,9 @@
+import dataclasses
+import inspect
 import re
 import runpy
 import sys
+import types
 
 import pytest
 from helpers import ROOT
@@ -56,3 +59,33 @@ def test_a_script_runs_at_a_small_size(script, arguments, written, tmp_path, mon
 def test_the_reference_has_every_public_name():
     listed = set(re.findall(r"`(\w+)", read(ROOT / "docs/api.md")))
     assert not {*hrl.__all__, *hrl.envs.__all__, *(name for name in vars(hrl.Runs) if name[0] != "_")} - listed
+    assert not {*hrl.networks.__all__} - listed
+    assert not {*hrl.parts.__all__} - set(re.findall(r"\w+", read(ROOT / "docs/parts.md")))
+
+
+def public():
+    """Every exported class and function, and the public methods that each class first defines."""
+    packages = hrl, hrl.analysis, hrl.analysis.statistics, hrl.envs, hrl.exact, hrl.hierarchy, hrl.learners
+    for package in (*packages, hrl.networks, hrl.parts):
+        for thing in (getattr(package, name) for name in package.__all__):
+            if not callable(thing) or isinstance(thing, types.GenericAlias):
+                continue
+            yield thing
+            for name, member in vars(thing).items() if isinstance(thing, type) else ():
+                inherited = any(hasattr(base, name) for base in thing.__bases__)
+                if name[0] != "_" and not inherited and isinstance(member, types.FunctionType | classmethod):
+                    yield getattr(thing, name)
+
+
+def test_help_names_every_argument():
+    def undocumented(thing):
+        if dataclasses.is_dataclass(thing):
+            names = [field.name for field in dataclasses.fields(thing)]
+        else:
+            bare = thing is hrl.Runs or (isinstance(thing, type) and issubclass(thing, Exception))
+            names = [] if bare else [name for name in inspect.signature(thing).parameters if name != "self"]
+        return [name for name in names if name not in re.findall(r"\w+", thing.__doc__ or "")] + ["all"] * (
+            not thing.__doc__
+        )
+
+    assert {thing.__qualname__: missing for thing in public() if (missing := undocumented(thing))} == {}

@@ -56,7 +56,7 @@ def watch(
     """Save an animation of one agent, coloured by its running subtask."""
     from hrl_jax.core.settings import as_number
     from hrl_jax.envs.registry import as_spec
-    from hrl_jax.sweeps.grid import as_learner
+    from hrl_jax.sweeps.choices import as_learner
 
     runs = hrl.load(folder).select(as_pairs(where, "--where"))
     runs = runs.select(labels := runs.settings[0].labels)

@@ -34,6 +34,7 @@ class Below:
         return f"below:{self.mode.name}"
 
     def described(self) -> str:
+        """How a run folder stores it."""
         return self.name
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.files import match_keys, read_toml
 from hrl_jax.envs.registry import as_spec
-from hrl_jax.sweeps.grid import as_learner
+from hrl_jax.sweeps.choices import as_learner
 from hrl_jax.sweeps.imports import is_reference, label_of_reference, with_imports
 from hrl_jax.sweeps.sweep import OPTIONS
 

@@ -4,31 +4,25 @@ import collections
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from hrl_jax.core.describe import describe, digest
 from hrl_jax.core.errors import InputError, match_name, plain_name
 from hrl_jax.core.files import match_keys
-from hrl_jax.core.rebuild import NotStored
-from hrl_jax.core.settings import INT32_MAX, Settings, as_number, no_such_part
+from hrl_jax.core.settings import Settings, no_such_part
 from hrl_jax.core.sources import sources
 from hrl_jax.core.stored import field_name
-from hrl_jax.envs.registry import as_spec
 from hrl_jax.envs.spec import EnvSpec
-from hrl_jax.hierarchy import Framework, Phase, as_framework
-from hrl_jax.learners import LEARNERS, PRESETS, Learner, Spaces
+from hrl_jax.hierarchy import Framework, Phase
+from hrl_jax.learners import Learner, Spaces
 from hrl_jax.storage.jobs import Identified, Job
 from hrl_jax.storage.protocol import ExperimentProtocol
+from hrl_jax.sweeps.choices import MAX_SETTINGS, ROLES, as_list, by_label
 from hrl_jax.sweeps.labels import label_of
 from hrl_jax.sweeps.stages import check_phases, with_lengths, with_stage_length
 from hrl_jax.sweeps.warm_start import WarmStart
 
-MAX_SETTINGS = 100_000
-MAX_RUNS = 100_000_000
 _PREFIXES = {"learner": "", "env": "env.", "framework": "framework."}
 # These name the dimensions and variables of results.
 _RESERVED = ("seed", "episode", "eval", "mode", "steps", "return", "success", "frames", "episodes")
@@ -38,75 +32,6 @@ class Point(NamedTuple):
     labels: dict[str, Any]
     job: Job
     ignored: list[str]
-
-
-def _learner_name(text: str) -> str:
-    return match_name(text, [*LEARNERS, *PRESETS], "learner")
-
-
-def as_learner(learner: Any) -> Learner:
-    if isinstance(learner, str):
-        name = _learner_name(learner)
-        return PRESETS[name] if name in PRESETS else LEARNERS[name]()
-    if isinstance(learner, type):
-        raise InputError(f"learner must be an instance: write {learner.__name__}()")
-    if not isinstance(learner, Learner):
-        raise InputError(f"learner must be a Learner or a name such as 'option-critic', not {learner!r:.100}")
-    for name in (name for name in learner.names() if isinstance(getattr(learner, name), NotStored)):
-        raise InputError(f"this learner came from a run folder, which holds no code; give it its {name} again")
-    return learner
-
-
-def as_seeds(seeds: Any) -> np.ndarray:
-    """Seed numbers from their count or from themselves."""
-    if isinstance(seeds, str) or not isinstance(seeds, Iterable) or getattr(seeds, "ndim", 1) == 0:
-        return np.arange(as_number("seeds", seeds, int, 1, MAX_RUNS))
-    if isinstance(seeds, range) and len(seeds) > MAX_RUNS:
-        raise InputError(f"{len(seeds):,} seeds are too many; the limit is {MAX_RUNS:,}")
-    numbers = np.asarray(seeds if hasattr(seeds, "ndim") else list(seeds))
-    if numbers.ndim != 1 or len(numbers) == 0:
-        raise InputError("seeds must be a count, or a flat list with at least one seed number")
-    if numbers.dtype.kind not in "iu" or numbers.min() < 0 or numbers.max() >= INT32_MAX:
-        numbers = np.array([as_number("a seed", number, int, 0, INT32_MAX - 1) for number in numbers.tolist()])
-    distinct, counts = np.unique(numbers, return_counts=True)
-    if len(distinct) < len(numbers):
-        raise InputError(f"seed {distinct[counts.argmax()]} is listed twice; keep one")
-    return numbers.astype(int)
-
-
-def _env_label(given: Any, env_spec: EnvSpec) -> str:
-    if not isinstance(given, str | Path):
-        return env_spec.env.name
-    return Path(given).stem if str(given).lower().endswith(".toml") else str(given).strip().lower()
-
-
-_ROLES: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], str]]] = {
-    "learner": (as_learner, lambda given, learner: _learner_name(given) if isinstance(given, str) else learner.label()),
-    "env": (as_spec, _env_label),
-    "framework": (as_framework, lambda _, framework: framework.label),
-}
-
-
-def _as_list(key: str, values: Any) -> list[Any]:
-    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
-        raise InputError(f"the grid needs a list of values for {key}, such as [{values!r}]")
-    listed = list(itertools.islice(values, MAX_SETTINGS + 1))
-    if not listed:
-        raise InputError(f"the grid has no values for {key}")
-    return listed
-
-
-def _labelled(role: str, choices: Any) -> dict[str, Any]:
-    convert, label = _ROLES[role]
-    if isinstance(choices, Mapping) and choices:
-        return {str(name): convert(choice) for name, choice in choices.items()}
-    labelled: dict[str, Any] = {}
-    for choice in _as_list(role, choices):
-        name = label(choice, value := convert(choice))
-        if name in labelled:
-            raise InputError(f"the {role} {name!r} is listed twice; drop one, or name them in a dictionary")
-        labelled[name] = value
-    return labelled
 
 
 _KEPT = object()  # the value of a key that a listed point leaves out
@@ -152,19 +77,19 @@ class Grid:
             role = str(key).strip().lower()
             if role in axes or (role == "framework" and framework is not None):
                 raise InputError(f"{role} is given both on its own and in the grid; keep one")
-            axes[role if role in _ROLES else key] = values
+            axes[role if role in ROLES else key] = values
         given["framework"] = framework or "baseline"
         self.values: dict[str, dict[Any, Any]] = {}  # each axis's values by label
         self.columns: dict[str, list[Any]] = {}  # each listed key's label in every point
         self.parts: dict[str, dict[str, Any]] = {}
-        for role, (convert, label) in _ROLES.items():
+        for role, (convert, label) in ROLES.items():
             if is_list and role in axes and role not in several:
                 if any(choice is _KEPT for choice in axes[role]):
                     raise InputError(f"some points of the grid name a {role} and some do not; name one in each")
                 converted = [convert(choice) for choice in axes[role]]
                 self.parts[role] = self._listed(role, list(map(label, axes[role], converted)), converted, converted)
             else:
-                self.parts[role] = _labelled(role, axes[role]) if role in axes else {"": convert(given[role])}
+                self.parts[role] = by_label(role, axes[role]) if role in axes else {"": convert(given[role])}
         self.fields: dict[str, tuple[str, str]] = {}  # by key: its role, and its path there
         self._owners: dict[str, Any] = {}  # for a dotted key, a part that has it, which a grid may have put in place
         for role, parts in self.parts.items():
@@ -172,18 +97,18 @@ class Grid:
                 self.fields |= {_PREFIXES[role] + name: (role, name) for name in part.names()}
                 self._note_parts("", part if role == "learner" else None)
 
-        settled = []
+        settled = {}
         for key, value in self._matched(fixed or {}, [], "setting"):
-            role, path = self.fields[key]
-            self.parts[role] |= {name: part.replace(**{path: value}) for name, part in self._takers(key).items()}
-            for part in self.parts["learner"].values():
-                self._note_parts("", part)
-            settled.append(key)
+            self._takers(key)  # which refuses a key that nothing takes
+            settled[key] = self._checked(key, value) if self.fields[key][0] == "learner" else value
+        for role, parts in self.parts.items():
+            own = {key: value for key, value in settled.items() if self.fields[key][0] == role}
+            parts |= {label: self._changed(role, part, own)[0] for label, part in parts.items()}
         order = {}
-        for key, values in self._matched(axes, list(_ROLES), "grid key"):
+        for key, values in self._matched(axes, list(ROLES), "grid key"):
             if key in settled:
                 raise InputError(f"{key} is both set and in the grid; keep one")
-            self.values[key] = self.parts[key] if key in _ROLES else self._values(key, values, is_list)
+            self.values[key] = self.parts[key] if key in ROLES else self._values(key, values, is_list)
             order[plain_name(key)] = key
         self.values = {order[plain_name(str(key))]: self.values[order[plain_name(str(key))]] for key in axes}
         self.listed = [key for key in self.values if key in self.columns]
@@ -261,7 +186,7 @@ class Grid:
         if isinstance(values, Mapping) and values and self.fields[key][0] == "learner":
             return {str(label): self._checked(key, value) for label, value in values.items()}
         labelled: dict[Any, Any] = {}
-        for value in _as_list(key, values):
+        for value in as_list(key, values):
             label = label_of(self._checked(key, value))
             if label in labelled and callable(value) and value != labelled[label]:
                 label = f"{label}-{digest(sources(value).own)}"  # such as two lambdas
@@ -281,7 +206,7 @@ class Grid:
     def base(self) -> dict[str, dict[str, Any]]:
         """What every later call on the same run folder must agree with."""
         base = {role: {label: describe(part) for label, part in parts.items()} for role, parts in self.parts.items()}
-        for key in (key for key in self.values if key not in _ROLES):
+        for key in (key for key in self.values if key not in ROLES):
             role, path = self.fields[key]
             for label, part in self.parts[role].items():
                 description = base[role][label]
@@ -293,11 +218,11 @@ class Grid:
                 description.get("settings", {}).pop(field_name(type(part), name), None)
         return base
 
-    def _built(self, role: str, labels: dict[str, Any]) -> tuple[Any, list[str]]:
-        """A point's learner, environment or framework, and the keys that mean nothing to it."""
-        part, changes, ignored = self.parts[role][labels.get(role, "")], dict[str, Any](), []
-        for key in sorted((key for key in labels if key not in _ROLES), key=lambda key: key.count(".")):
-            path, value = self.fields[key][1], self.values[key][labels[key]]
+    def _changed(self, role: str, part: Any, values: dict[str, Any]) -> tuple[Any, list[str]]:
+        """A learner, environment or framework with all these values at once, and the keys that mean nothing to it."""
+        changes, ignored = dict[str, Any](), []
+        for key in sorted(values, key=lambda key: key.count(".")):
+            path, value = self.fields[key][1], values[key]
             if head := max((head for head in changes if path.startswith(f"{head}.")), key=len, default=None):
                 owner = self._checked(head, changes[head])
                 takes = isinstance(owner, Settings) and path.removeprefix(f"{head}.") in owner.paths()
@@ -318,7 +243,8 @@ class Grid:
         def build(role: str, labels: dict[str, Any], ignored: list[str]) -> Any:
             own = {key: label for key, label in labels.items() if self.fields.get(key, [key])[0] == role}
             if (identity := (role, *own.items())) not in built:
-                built[identity] = self._built(role, own)
+                values = {key: self.values[key][label] for key, label in own.items() if key != role}
+                built[identity] = self._changed(role, self.parts[role][labels.get(role, "")], values)
             ignored += built[identity][1]
             return built[identity][0]
 
@@ -327,7 +253,7 @@ class Grid:
         for combination in itertools.product(*self._axes()):
             chosen, ignored = collections.ChainMap(*combination), list[str]()
             labels = {key: chosen[key] for key in self.values}
-            learner, env_spec, framework = (build(role, labels, ignored) for role in _ROLES)
+            learner, env_spec, framework = (build(role, labels, ignored) for role in ROLES)
             if learner.depth == 1:
                 framework = flat
                 ignored += [key for key in labels if key.startswith("framework") and key not in ignored]

@@ -18,7 +18,8 @@ from hrl_jax.storage.identity import changes
 from hrl_jax.storage.jobs import Job
 from hrl_jax.storage.manifest import GridPoint, Manifest, as_ranges, current_setup
 from hrl_jax.storage.protocol import ExperimentProtocol
-from hrl_jax.sweeps.grid import MAX_RUNS, Grid
+from hrl_jax.sweeps.choices import MAX_RUNS
+from hrl_jax.sweeps.grid import Grid
 from hrl_jax.sweeps.stages import check_stages
 from hrl_jax.sweeps.warm_start import WarmStart
 from hrl_jax.training.episode import episode_params

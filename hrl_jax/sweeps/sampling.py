@@ -8,7 +8,7 @@ import numpy as np
 
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.settings import as_number
-from hrl_jax.sweeps.grid import MAX_SETTINGS
+from hrl_jax.sweeps.choices import MAX_SETTINGS
 
 
 def _draws(key: str, values: Any, count: int, seed: int) -> list[tuple[Any, Any]]:

@@ -20,8 +20,9 @@ from hrl_jax.learners import Learner
 from hrl_jax.storage.folder import Folder
 from hrl_jax.storage.manifest import Manifest
 from hrl_jax.storage.protocol import ExperimentProtocol
+from hrl_jax.sweeps.choices import as_seeds
 from hrl_jax.sweeps.estimate import estimate
-from hrl_jax.sweeps.grid import Grid, as_seeds
+from hrl_jax.sweeps.grid import Grid
 from hrl_jax.sweeps.progress import ProgressBar
 from hrl_jax.sweeps.request import make_request
 from hrl_jax.sweeps.runner import Runner

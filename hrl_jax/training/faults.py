@@ -15,11 +15,11 @@ _OUTSIDE, _ENDLESS = 1, 2
 
 def fault(spaces: Spaces, transition: Transition, steps: jax.Array, limit: Any) -> jax.Array:
     """0 for a sound frame, which is the `steps`-th of its episode."""
-    seen, next_seen = (
+    strayed, strays = (
         outside(spaces.env, spaces.observation, each) for each in (transition.observation, transition.next_observation)
     )
     endless = (steps >= limit) & ~transition.terminated & ~transition.truncated
-    return jnp.where(seen | (next_seen & ~transition.terminated), _OUTSIDE, jnp.int32(_ENDLESS) * endless)
+    return jnp.where(strayed | (strays & ~transition.terminated), _OUTSIDE, jnp.int32(_ENDLESS) * endless)
 
 
 def refuse_faults(spaces: Spaces, faults: Any, seeds: np.ndarray) -> None:

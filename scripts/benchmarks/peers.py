@@ -49,7 +49,7 @@ def hrl_jax(job: Job) -> dict[str, Any]:
     runs = hrl.sweep(
         job.algorithm,
         env,
-        settings=SHARED[job.algorithm] | own,
+        settings=SHARED[job.algorithm] | own | {"normalize": False},  # as in the peers
         seeds=job.seeds,
         frames=job.frames,
         evals=job.evals,

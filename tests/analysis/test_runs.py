@@ -119,7 +119,8 @@ def test_curves_are_drawn_at_their_values_with_labelled_axes(known):
     ):
         np.testing.assert_allclose(one.plot("steps", **options).axes[0].lines[0].get_data(), [x, y])
     x, y = one.plot("steps", mode="training", by="frames").axes[0].lines[0].get_data()
-    np.testing.assert_allclose(y, np.select([x < 300, x < 500], [30, 20], 10))
+    # A point is the mean of the episodes that end in its 6 frames, so the one around frame 500 has the last of 20 steps.
+    np.testing.assert_allclose(y, np.select([x < 300, x < 504], [30, 20], 10))
     assert (y[0], y[60], y[-1]) == (30, 20, 10)
     figures = [
         known.plot(mode=["sme", "me"], band="std"),
@@ -136,7 +137,7 @@ def test_option_diagnostics(tmp_path):
     runs = sweep(grid=None, snapshots=True)
     maps = runs.plot_terminations(seed=2)
     assert len(maps.axes) == 3 * 4 + 1
-    beta = 1 / (1 + np.exp(-np.asarray(runs.agent(2, eval=1).state.stop)))
+    beta = 1 / (1 + np.exp(-np.asarray(runs.agent(2, eval=1).state.termination)))
     np.testing.assert_allclose(maps.axes[5].images[0].get_array()[0], beta[:4, 1], rtol=1e-6)
     assert isinstance(runs.plot_policies(), Figure)
     assert isinstance(runs.plot_usage(), Figure)

@@ -78,4 +78,4 @@ def test_defaults_learn_an_action_far_from_zero(name):
 @pytest.mark.parametrize("space", [SPACES["infinite"], SPACES["whole"], spaces.Box(1.0, 1.0, (1,))])
 def test_hac_names_the_bounds_that_it_cannot_use(space):
     with pytest.raises(hrl.InputError, match=r"hac needs a vector of real actions with finite bounds.*Box\(low="):
-        hrl.HAC().ladder(spaces_of(type("Odd", (Line,), {"actions": space})()))
+        hrl.HAC()._levels(spaces_of(type("Odd", (Line,), {"actions": space})()))

@@ -193,7 +193,7 @@ def test_no_simulator_is_imported_until_one_is_used():
     code = """
 import sys, hrl_jax as hrl, hrl_jax.cli
 [getattr(hrl, name) for name in hrl.__all__]
-hrl.cli.list_names()
+hrl.cli.listing.list_names()
 assert not {"brax", "mujoco"} & set(sys.modules)
 """
     assert "ant-reacher" in finish(python(code))

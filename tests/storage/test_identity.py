@@ -186,7 +186,7 @@ def test_an_edit_to_the_library_is_refused_within_a_release_and_not_across_two(t
     (learner,) = (code for code in manifest["code"].values() if "hrl_jax.learners.flat.tabular" in code["sources"])
     learner["sources"]["hrl_jax.learners.flat.tabular"] = "other"
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
-    with pytest.raises(hrl.InputError, match=r"the code of hrl_jax\.learners\.flat has changed"):
+    with pytest.raises(hrl.InputError, match=r"the code of hrl_jax\.learners\.flat\.tabular has changed"):
         hrl.sweep("q-learning", CORRIDOR, out=tmp_path, **SMALL)
     monkeypatch.setattr(identity, "_versions", lambda: "the next release")
     hrl.sweep("q-learning", CORRIDOR, out=tmp_path, **SMALL)
@@ -229,12 +229,12 @@ def test_identity_is_the_same_in_every_process(learners):
 import hrl_jax as hrl, toys
 from helpers import Line, Tape
 from hrl_jax.sweeps.grid import Grid
-from hrl_jax.storage.manifest import Protocol
+from hrl_jax.storage.protocol import ExperimentProtocol
 class Deep(hrl.PPO): pass
 for name in {learners}:
     learner = {{"mine": Tape(), "deep": Deep()}}.get(name, name)
     env = {{"mine": toys.Chain(), "hac": Line(), "ppo": "gymnax:CartPole-v1"}}.get(name, "fourrooms")
-    print([code.name for code in Grid(learner, env, None, None).points(Protocol(frames=9))[0].job.code.values()])
+    print([code.name for code in Grid(learner, env, None, None).points(ExperimentProtocol(frames=9))[0].job.code.values()])
 """
     first, second = (python(code, PYTHONHASHSEED=seed) for seed in "12")
     assert finish(first) == finish(second)

@@ -38,9 +38,9 @@ def repeat(case, tmp_path, **changes):
 
 
 CHANGED = {
-    "a2c": "entropy_weight is '0.005' there and '0.0' here",
-    "ppo-continuous": "entropy_weight is '0.05' there and '0.0' here",
-    "proximal-option-critic": "entropy_weight is '0.05' there and '0.0' here",
+    **dict.fromkeys(
+        ["a2c", "dqn", "ppo-continuous", "proximal-option-critic"], "normalize is 'False' there and 'True' here"
+    ),
     "option-critic": "stage_episodes is '500' there",
 }
 
@@ -56,7 +56,11 @@ def test_the_same_call_goes_on_unless_its_seeds_would_now_compute_something_else
 
 
 def test_the_old_computation_can_be_asked_for(tmp_path, no_compiling):
-    settings = CASES["ppo-continuous"]["settings"] | {"entropy_weight": 0.05, "epochs": 4}
+    repeat("dqn", tmp_path, settings={"normalize": False})
+    settings = CASES["ppo-continuous"]["settings"] | {"normalize": False}
+    with pytest.raises(hrl.InputError, match=r"entropy_weight is '0\.05' there and '0\.0' here"):
+        repeat("ppo-continuous", tmp_path, settings=settings)
+    settings |= {"entropy_weight": 0.05, "epochs": 4}
     with pytest.raises(hrl.InputError, match="fit_actions is 'False' there"):
         repeat("ppo-continuous", tmp_path, settings=settings)
     stamps = block_stamps(tmp_path / "ppo-continuous")
@@ -67,6 +71,14 @@ def test_the_old_computation_can_be_asked_for(tmp_path, no_compiling):
 def test_an_unfinished_folder_ends_as_an_unbroken_sweep_did(tmp_path):
     assert_holds(runs := repeat("unfinished", tmp_path), EXPECTED["unbroken"])
     assert runs.summary(measure="regret")["seeds"].tolist() == [2, 2]
+
+
+def test_a_finished_folder_cannot_train_on_but_its_agents_can_be_started_from(tmp_path):
+    with pytest.raises(hrl.InputError, match="without keeping its final states"):
+        repeat("q-learning", tmp_path, frames=480)
+    old = hrl.load(RELEASED / "q-learning")
+    new = hrl.sweep(**SHARED | CASES["q-learning"], init=old, frozen=True)
+    assert new.scores().equals(old.scores())
 
 
 def test_a_users_code_that_was_not_recorded_is_not_taken_on_trust(tmp_path, no_compiling):

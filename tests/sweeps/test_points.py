@@ -87,7 +87,7 @@ def test_a_dotted_key_means_nothing_to_a_part_without_it():
         (MLP(), ["network.size"]),
         (GRU(size=8), []),
     ]
-    (point,) = points("ppo", None, {"network.size": 5, "network": "gru"})
+    (point,) = points("ppo", None, {"network.size": 5, "network": "gru", "num_envs": 6, "minibatches": 3})
     assert point.job.learner.network == GRU(size=5)
     with pytest.raises(hrl.InputError, match="first set network to a part"):
         points("ppo", {"network.size": [4]})

@@ -58,6 +58,7 @@ class Brax(Settings, environment.Environment):
         return environment.EnvParams(self.max_steps)
 
     def without_params(self) -> "Brax":
+        """A copy without the settings that `default_params` carries, so that they share one compilation."""
         return self.replace(max_steps=MAX_STEPS)
 
     def reset_env(self, key: jax.Array, params: Any) -> tuple[jax.Array, BraxState]:

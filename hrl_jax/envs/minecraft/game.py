@@ -122,6 +122,7 @@ class Minecraft(Settings, environment.Environment):
         return MinecraftParams(self.max_steps, self.slip, self.step_reward, self.goal_reward)
 
     def without_params(self) -> "Minecraft":
+        """A copy without the settings that `default_params` carries, so that they share one compilation."""
         return self.replace(slip=0, step_reward=0, goal_reward=0, max_steps=MAX_STEPS)
 
     def episode_params(self, key: jax.Array, params: Any, episode: jax.Array) -> MinecraftParams:

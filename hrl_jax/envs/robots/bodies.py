@@ -262,6 +262,7 @@ class Pendulum(GoalEnv):
         return PendulumParams(self.max_steps, self.goal_spread)
 
     def without_params(self) -> "Pendulum":
+        """A copy without the settings that `default_params` carries, so that they share one compilation."""
         return self.replace(goal_spread=0)
 
     def begin(self, key: jax.Array, params: PendulumParams) -> tuple[jax.Array, jax.Array]:
