@@ -19,7 +19,9 @@ def _as_product(
     sides, gaps = kernel.shape[:-2], options["rhs_dilation"]
     spans = [(side - 1) * gap + 1 for side, gap in zip(sides, gaps, strict=True)]
     pads = lax.padtype_to_pads(images.shape[1:-1], spans, strides, padding) if isinstance(padding, str) else padding
-    patches = lax.pad(images, jnp.zeros((), images.dtype), [(0, 0, 0), *((*pad, 0) for pad in pads), (0, 0, 0)])
+    patches = lax.pad(
+        images, jnp.zeros((), images.dtype), [(0, 0, 0), *((low, high, 0) for low, high in pads), (0, 0, 0)]
+    )
     for axis in reversed(range(len(sides))):
         starts = max(patches.shape[axis + 1] - spans[axis] + 1, 0)
         offsets = range(0, spans[axis], gaps[axis])

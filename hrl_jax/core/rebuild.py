@@ -43,18 +43,19 @@ def _rebuilt_value(value: Any) -> Any:
     return rebuilt(value) if _describes_object(value) else value
 
 
+def _field_value(settings: Any, field: dataclasses.Field[Any], stored: Any) -> Any:
+    try:
+        return settings.checked(field.name, _rebuilt_value(stored))
+    except InputError:
+        if not field.metadata.get("training_only"):
+            raise
+        return NotStored(stored)
+
+
 def _built(cls: Any, stored: Mapping[str, Any]) -> Any:
-    values, blank = {}, object.__new__(cls)
-    fields = {field_name(cls, field.name): field for field in dataclasses.fields(cls)}
-    for name, value in match_keys(stored, fields, "setting").items():
-        field = fields[name]
-        try:
-            values[field.name] = blank.checked(field.name, _rebuilt_value(value))
-        except InputError:
-            if not field.metadata.get("training_only"):
-                raise
-            values[field.name] = NotStored(value)
-    return cls(**values)
+    fields, blank = {field_name(cls, field.name): field for field in dataclasses.fields(cls)}, object.__new__(cls)
+    values = match_keys(stored, fields, "setting")
+    return cls(**{fields[name].name: _field_value(blank, fields[name], value) for name, value in values.items()})
 
 
 def rebuilt(description: Mapping[str, Any]) -> Any:
@@ -66,7 +67,7 @@ def rebuilt(description: Mapping[str, Any]) -> Any:
 
 
 def matched(given: Any, description: Mapping[str, Any]) -> Any:
-    """`given`, with the described numbers and parts in place of its own, since a grid may have changed them."""
+    """`given`, with what can be rebuilt of a description in place of its own, since a grid may have changed them."""
     current, changes = describe(given)["settings"], {}
     for name in given.names():
         stored = field_name(type(given), name)
@@ -77,9 +78,12 @@ def matched(given: Any, description: Mapping[str, Any]) -> Any:
             changes[name] = value
         elif _describes_object(value) and isinstance(part, Settings) and class_name(type(part)) == value["class"]:
             changes[name] = matched(part, value)
-        elif _describes_object(value):
-            with contextlib.suppress(InputError):
-                changes[name] = rebuilt(value)
+        elif value is not None and isinstance(given, Settings):
+            field = given.__dataclass_fields__[name]
+            # A field that checks nothing would take a function's digest for its value.
+            if _describes_object(value) or field.metadata.get("convert") or field.metadata.get("training_only"):
+                with contextlib.suppress(InputError):
+                    changes[name] = _field_value(given, field, value)
     return given.replace(**changes)
 
 

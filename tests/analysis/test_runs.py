@@ -119,7 +119,7 @@ def test_curves_are_drawn_at_their_values_with_labelled_axes(known):
     ):
         np.testing.assert_allclose(one.plot("steps", **options).axes[0].lines[0].get_data(), [x, y])
     x, y = one.plot("steps", mode="training", by="frames").axes[0].lines[0].get_data()
-    # A point is the mean of the episodes that end in its 6 frames, so the one around frame 500 has the last of 20 steps.
+    # A point is the mean of the episodes that end in its 6 frames, so that around frame 500 has one of 20 steps.
     np.testing.assert_allclose(y, np.select([x < 300, x < 504], [30, 20], 10))
     assert (y[0], y[60], y[-1]) == (30, 20, 10)
     figures = [

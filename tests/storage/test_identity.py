@@ -234,7 +234,8 @@ class Deep(hrl.PPO): pass
 for name in {learners}:
     learner = {{"mine": Tape(), "deep": Deep()}}.get(name, name)
     env = {{"mine": toys.Chain(), "hac": Line(), "ppo": "gymnax:CartPole-v1"}}.get(name, "fourrooms")
-    print([code.name for code in Grid(learner, env, None, None).points(ExperimentProtocol(frames=9))[0].job.code.values()])
+    (point,) = Grid(learner, env, None, None).points(ExperimentProtocol(frames=9))
+    print([code.name for code in point.job.code.values()])
 """
     first, second = (python(code, PYTHONHASHSEED=seed) for seed in "12")
     assert finish(first) == finish(second)

@@ -59,7 +59,7 @@ def test_the_old_computation_can_be_asked_for(tmp_path, no_compiling):
     repeat("dqn", tmp_path, settings={"normalize": False})
     settings = CASES["ppo-continuous"]["settings"] | {"normalize": False}
     with pytest.raises(hrl.InputError, match=r"entropy_weight is '0\.05' there and '0\.0' here"):
-        repeat("ppo-continuous", tmp_path, settings=settings)
+        repeat("ppo-continuous", tmp_path, settings=settings | {"fit_actions": False})
     settings |= {"entropy_weight": 0.05, "epochs": 4}
     with pytest.raises(hrl.InputError, match="fit_actions is 'False' there"):
         repeat("ppo-continuous", tmp_path, settings=settings)

@@ -210,6 +210,11 @@ def sensitivity(
     if pd.api.types.is_any_real_numeric_dtype(values):
         if values.min() > 0 and values.max() >= 8 * values.min():
             panel.set_xscale("log")
+            panel.xaxis.set_major_locator(
+                ticker.LogLocator(subs=(1, 2, 5) if values.max() < 300 * values.min() else (1,))
+            )
+            panel.xaxis.set_major_formatter("{x:g}")
+            panel.xaxis.set_minor_formatter(ticker.NullFormatter())
         if len(values) <= 10:
             panel.set_xticks(values, [f"{value:g}" for value in values])
             panel.xaxis.set_minor_locator(ticker.NullLocator())
