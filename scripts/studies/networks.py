@@ -15,7 +15,9 @@ STUDIES: dict[str, dict[str, Any]] = {
         "eval_episodes": 1000,
     },
     "breakout": {
-        "learner": hrl.PPO(),
+        "learner": hrl.PPO(
+            num_envs=64, epochs=2, minibatches=16, learning_rate=hrl.Linear(3e-3, 0), entropy_weight=hrl.Linear(0.1, 0)
+        ),
         "env": "gymnax:Breakout-MinAtar",
         "seeds": 4,
         "frames": 5_000_000,
