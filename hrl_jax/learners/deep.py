@@ -1,18 +1,23 @@
 """What all learners with networks share: the settings `network`, `optimizer` and `normalize`."""
 
 import dataclasses
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import flax.linen as nn
 import jax.numpy as jnp
 
-from hrl_jax.core.errors import InputError
+from hrl_jax.core.errors import InputError, match_name
 from hrl_jax.core.settings import setting
 from hrl_jax.learners.base import Context, Learner, Spaces, Transition
 from hrl_jax.parts.distributions import PolicyHead
 from hrl_jax.parts.networks import MLP, Conv, Network, as_network, as_widths
 from hrl_jax.parts.observations import Normalizer
 from hrl_jax.parts.optimizers import Optimizer, TrainState, as_optimizer
+
+
+def _as_normalize(value: Any) -> Any:
+    values = {"auto": "auto", "true": True, "false": False}
+    return values[match_name(value, values, "value of normalize")]
 
 
 class DeepLearner(Learner, abstract=True):
@@ -59,14 +64,16 @@ class EncodingLearner(DeepLearner, abstract=True):
 
     Args:
         hidden, network, optimizer: as in `DeepLearner`.
-        normalize: whether each number in an observation is scaled by its running mean and deviation, which are stored
-            with the agent. By default it is, except for a flax module of your own.
+        normalize: which numbers of an observation are scaled by their running mean and deviation, which are stored
+            with the agent: all, none, or with "auto" those of an awkward size. That is the default, except for a flax
+            module of your own.
     """
 
-    normalize: bool | None = None
+    normalize: bool | Literal["auto"] | None = setting(None, convert=_as_normalize)
 
-    def _normalizes(self, spaces: Spaces) -> bool:
-        return (self.torso.normalized if self.normalize is None else self.normalize) and spaces.encoder.has_scales
+    def _normalizes(self, spaces: Spaces) -> Any:
+        wanted = (self.torso.normalized and "auto") if self.normalize is None else self.normalize
+        return spaces.encoder.has_scales and wanted
 
     def resolved(self, spaces: Spaces) -> Self:
         network = self.network and self.torso.resolved(spaces.encoder)
@@ -76,7 +83,7 @@ class EncodingLearner(DeepLearner, abstract=True):
 
     def new_normalizer(self, spaces: Spaces) -> Normalizer | None:
         """For a `TrainState`: one that has seen no observation of `spaces`, or None if they are not scaled."""
-        return spaces.encoder.normalizer() if self._normalizes(spaces) else None
+        return spaces.encoder.normalizer(wanted is True) if (wanted := self._normalizes(spaces)) else None
 
     def observe(self, state: TrainState, batch: Transition, context: Context) -> TrainState:
         """The `state`, once its normalizer has seen a `batch`. Frozen options in the `context` keep it still."""

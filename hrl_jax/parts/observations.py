@@ -16,6 +16,9 @@ MASK = "action_mask"
 _MOST_FEATURES = 100_000
 _CLIP = 10.0  # standard deviations
 _RESOLUTION = 1e-5  # as a share of the mean: less spread than this is float32's rounding
+# Networks take numbers of these sizes as they are, and standardising those made A2C worse on CartPole and Acrobot.
+_SMALLEST_SIZE, _LARGEST_SIZE, _LEAST_SPREAD, _LARGEST_MEAN = 0.05, 10.0, 0.003, 1.5
+_TRIAL_FRAMES = 1024  # after which a number is not judged again, unless it grows too large
 _SMALLEST_IMAGE = 3  # pixels on a side
 
 
@@ -46,10 +49,20 @@ class Moments(NamedTuple):
 
     mean: jax.Array
     variance: jax.Array
+    needed: Any = None  # which entries are scaled; None for all
 
     def scaled(self, values: jax.Array) -> jax.Array:
         spread = self.variance + (_RESOLUTION * self.mean) ** 2 + jnp.finfo(jnp.float32).tiny
-        return jnp.clip((values - self.mean) * jax.lax.rsqrt(spread), -_CLIP, _CLIP)
+        standard = jnp.clip((values - self.mean) * jax.lax.rsqrt(spread), -_CLIP, _CLIP)
+        return standard if self.needed is None else jnp.where(self.needed, standard, values)
+
+    def _judged(self, earlier_frames: jax.Array) -> "Moments":
+        if self.needed is None:
+            return self
+        square = self.variance + self.mean**2
+        awkward = (square < _SMALLEST_SIZE**2) | (self.variance < _LEAST_SPREAD**2) | (abs(self.mean) > _LARGEST_MEAN)
+        needed = jnp.where(earlier_frames < _TRIAL_FRAMES, awkward, self.needed) | (square > _LARGEST_SIZE**2)
+        return self._replace(needed=needed)
 
     def including(self, values: jax.Array, valid: jax.Array, count: jax.Array) -> "Moments":
         """With a batch that brings the frames to `count`. Its first frame is valid if any is."""
@@ -59,7 +72,7 @@ class Moments(NamedTuple):
         offsets = jnp.where(valid.reshape(-1, *[1] * (rows.ndim - 1)), rows - origin, 0)
         shift, square = jnp.stack([offsets, offsets**2]).sum((1, 2)) / (count * rows.shape[1])
         variance = (1 - valid.sum() / count) * self.variance + square - shift**2
-        new = Moments(origin + shift, jnp.maximum(variance, 0))
+        new = Moments(origin + shift, jnp.maximum(variance, 0), self.needed)._judged(count - valid.sum())
         return jax.tree.map(lambda new, old: jnp.where(valid.any(), new, old), new, self)
 
 
@@ -112,13 +125,16 @@ class Encoder(NamedTuple):
         """Whether an observation has numbers of the environment's own scale, and not only categories."""
         return any(shape is not None for shape in self._scaled_shapes())
 
-    def normalizer(self) -> Normalizer:
-        """One that has seen nothing."""
-        moments = (
-            None if shape is None else Moments(jnp.zeros(shape, jnp.float32), jnp.ones(shape, jnp.float32))
-            for shape in self._scaled_shapes()
-        )
-        return Normalizer(jnp.int32(0), tuple(moments))
+    def normalizer(self, everything: bool = True) -> Normalizer:
+        """One that has seen nothing. It scales `everything`, or else images and the numbers of an awkward size."""
+
+        def moments(shape: tuple[int, ...], is_image: bool) -> Moments:
+            needed = None if everything or is_image else jnp.zeros(shape, bool)
+            return Moments(jnp.zeros(shape, jnp.float32), jnp.ones(shape, jnp.float32), needed)
+
+        pairs = zip(self._scaled_shapes(), _components(self.space, self.example), strict=True)
+        each = (None if shape is None else moments(shape, _is_image(leaf.shape)) for shape, (_, leaf) in pairs)
+        return Normalizer(jnp.int32(0), tuple(each))
 
     def observe(self, normalizer: Normalizer | None, observations: Any, valid: jax.Array) -> Normalizer | None:
         """The `normalizer`, if there is one, once it has also seen the `valid` ones of a batch of `observations`."""

@@ -93,6 +93,15 @@ def test_running_statistics_are_those_of_all_valid_frames_at_any_scale(seed, sca
 OBSERVE = jax.jit(vectors(3).observe)
 
 
+def test_by_default_a_number_of_ordinary_size_is_left_alone_until_it_grows():
+    encoder, rng, valid = vectors(3), np.random.default_rng(0), np.ones(2000, bool)
+    first = np.float32(rng.normal(size=(2000, 3)) * [1e-3, 2, 0.1])
+    normalizer = OBSERVE(encoder.normalizer(everything=False), first, valid)
+    np.testing.assert_allclose(encoder.vector(first, normalizer).std(0), [1, *first.std(0)[1:]], rtol=1e-4)
+    later = first * np.float32([1000, 100, 0])
+    assert OBSERVE(normalizer, later, valid).moments[0].needed.tolist() == [True, True, False]
+
+
 @pytest.mark.parametrize("name", only_ppo(ENCODING))
 def test_a_huge_or_tiny_feature_is_learned_from_and_a_reloaded_agent_keeps_its_scaling(name, tmp_path):
     env = Cue(lambda cue: jnp.array([1e4, 1e-4 * cue, 300]), spaces.Box(-np.inf, np.inf, (3,)))

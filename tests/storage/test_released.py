@@ -39,7 +39,7 @@ def repeat(case, tmp_path, **changes):
 
 CHANGED = {
     **dict.fromkeys(
-        ["a2c", "dqn", "ppo-continuous", "proximal-option-critic"], "normalize is 'False' there and 'True' here"
+        ["a2c", "dqn", "ppo-continuous", "proximal-option-critic"], "normalize is 'False' there and 'auto' here"
     ),
     "option-critic": "stage_episodes is '500' there",
 }

@@ -27,7 +27,8 @@ class DQN(OffPolicy):
         hidden: the layers of the default network: short for `network=MLP(hidden=...)`.
         network: an `MLP` or `Conv` of `hrl.networks`, or a flax module from one observation to a vector.
         optimizer: a function from the learning rate to an optax transformation. Adam by default.
-        normalize: whether observations are scaled by their running statistics. By default, except for a flax module.
+        normalize: whether observations are scaled by their running statistics: all, none, or with "auto" the numbers
+            of an awkward size. That is the default, except for a flax module.
         num_envs, unroll: the environments, and the frames of each, between updates.
         discount: γ.
         learning_rate: the optimiser's.

@@ -207,7 +207,8 @@ class A2C(OnPolicy):
         network: an `MLP`, `Conv` or `GRU` of `hrl.networks`, or a flax module from one observation to a vector. The
             actor and the critic each have one.
         optimizer: a function from the learning rate to an optax transformation. RMSProp by default.
-        normalize: whether observations are scaled by their running statistics. By default, except for a flax module.
+        normalize: whether observations are scaled by their running statistics: all, none, or with "auto" the numbers
+            of an awkward size. That is the default, except for a flax module.
         num_envs, unroll: the environments, and the frames of each, between updates.
         discount, gae_lambda: γ and λ of the advantages.
         value_weight: of the critic's squared error, in the loss.
@@ -249,7 +250,8 @@ class PPO(OnPolicy):
         network: an `MLP`, `Conv` or `GRU` of `hrl.networks`, or a flax module from one observation to a vector. The
             actor and the critic each have one.
         optimizer: a function from the learning rate to an optax transformation. Adam by default.
-        normalize: whether observations are scaled by their running statistics. By default, except for a flax module.
+        normalize: whether observations are scaled by their running statistics: all, none, or with "auto" the numbers
+            of an awkward size. That is the default, except for a flax module.
         num_envs, unroll: the environments, and the frames of each, between updates.
         discount, gae_lambda: γ and λ of the advantages.
         value_weight: of the critic's squared error, in the loss.
