@@ -180,7 +180,7 @@ def _collect(player: Player, config: Config, run: Run, active: jax.Array, budget
         played, transitions, totals = maybe_vmap(learner.num_envs, play, envs, episodes)
         ended = (transitions.terminated | transitions.truncated).astype(jnp.int32)
         valid = active & Count(count.frames + envs, count.episodes + jnp.cumsum(ended) - ended).below(budget)
-        valid = computed_once(valid) if learner.batched else valid
+        valid = computed_once(valid)
         count = Count(count.frames + valid.sum(dtype=jnp.int32), count.episodes + (valid * ended).sum(dtype=jnp.int32))
         episodes = maybe_vmap(learner.num_envs, select, valid, played, episodes)
         return (episodes, count), (transitions._replace(valid=valid), totals)

@@ -128,7 +128,8 @@ def test_images_within_a_dictionary_get_a_convolution_by_default(name):
 
 
 @pytest.mark.parametrize("network", [MLP(hidden=(4, 4), layer_norm=True), Flat()], ids=["layer norm", "flax"])
-@pytest.mark.parametrize("name", [name if name == "dqn" else slow(name) for name in DEEP])
+@pytest.mark.parametrize("name", DEEP)
+@pytest.mark.slow
 def test_every_deep_learner_trains_a_network_that_it_is_given(name, network):
     learner = small(name, network=network, optimizer="adamw", learning_rate=hrl.Linear(1e-2, 0, fraction=0.5))
     env = small_task(name) if name == "hac" else PICTURES

@@ -72,6 +72,7 @@ def test_evaluations_and_logs_go_on_too(tmp_path):
     assert last.agent(eval=1).state["size"] == 240
 
 
+@pytest.mark.slow
 def test_a_seed_is_the_same_if_it_joins_late_or_is_stopped_on_the_way(tmp_path):
     def interrupt(table):
         raise KeyError

@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import BUILT_IN, CORRIDOR, TABULAR, Counter, Tape, slow, small, small_task, stored_agents
+from helpers import BUILT_IN, CORRIDOR, Counter, Tape, slow, small, small_task, stored_agents
 
 import hrl_jax as hrl
 
@@ -22,8 +22,8 @@ OPTIONS = (
 ROOT = ("high", "action_values.0", "root.", "levels.0", "critic.online.params.root", "critic.online.params.params")
 
 
-def tabular_quick(names):
-    return [name if name in TABULAR else slow(name) for name in names]
+def others_slow(names):
+    return [name if name == "option-critic" else slow(name) for name in names]
 
 
 def learner_of(name):
@@ -41,7 +41,7 @@ def changed(one, other, prefixes):
     return any((one[name] != other[name]).any() for name in names)
 
 
-@pytest.mark.parametrize("name", tabular_quick(sorted(set(BUILT_IN) - {"random"})))
+@pytest.mark.parametrize("name", others_slow(sorted(set(BUILT_IN) - {"random"})))
 def test_each_seed_starts_from_its_own_agent_and_a_frozen_one_stays_as_it_is(name):
     def sweep(**options):
         return hrl.sweep(learner_of(name), small_task(name), **{"frames": 400, "evals": 0} | options)
@@ -55,7 +55,7 @@ def test_each_seed_starts_from_its_own_agent_and_a_frozen_one_stays_as_it_is(nam
     assert changed(going_on, sweep(seeds=[2, 1]), ("",))
 
 
-@pytest.mark.parametrize("name", tabular_quick(HIERARCHIES))
+@pytest.mark.parametrize("name", others_slow(HIERARCHIES))
 def test_options_can_be_taken_alone_and_each_level_can_be_frozen(name):
     def sweep(**options):
         return hrl.sweep(learner_of(name), small_task(name), seeds=2, frames=1500, evals=0, **options)

@@ -147,20 +147,23 @@ class TreeQ(Learner):
         step = jnp.maximum(visits, 1) ** -self.rate_decay
         taken = frame.valid & (jnp.arange(tree.shape[-1]) == frame.action)
 
-        new = {}
+        new, targets = {}, {}
         for level, values in old.items():
             objective = tree.objectives[level]
             reward = here.rewards[objective] if objective else frame.reward
             arrived = stages.decision(there, policies, ahead[level], objective)
-            target = reward + stages.arrival(there, objective, root_ends, context.targets[level], arrived)
+            targets[level] = reward + stages.arrival(there, objective, root_ends, context.targets[level], arrived)
             learning = taken & (~context.frozen[level - 1] if level else context.root_learns)
-            new[level] = jnp.where(learning, values + step * (target - values), values)
+            new[level] = jnp.where(learning, values + step * (targets[level] - values), values)
 
         tables, structure = jax.tree.flatten(state)
         rows = [((frame.observation,), row[0]) for row in jax.tree.leaves((new, _choices(here, new)))]
         tables = write(tables, [*rows, ((frame.observation, frame.action), visits)])
-        loss = (((new[0] - old[0]) / step) ** 2).sum() / (old[0].size // tree.shape[-1])
-        return jax.tree.unflatten(structure, tables), {"loss": loss, "value": old[0].max()}
+        value = jnp.take(old[0], frame.action, -1, mode="clip")[..., None]  # to the root, along every path
+        return jax.tree.unflatten(structure, tables), {
+            "loss": ((targets[0] - value) ** 2).mean(),
+            "value": value.mean(),
+        }
 
     def execution(self, state: TreeTables, spaces: Spaces) -> exact.Execution:
         tree = _built(self.tree, spaces)
