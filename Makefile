@@ -8,8 +8,9 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 2 --dist worksteal
 demo: setup
 	$(BIN)/hrl-jax demo
 
+# XLA's older code generator compiles a third sooner, which is most of these tests. `test-all` has the default one.
 test: setup
-	$(PYTEST) -m "not slow"
+	XLA_FLAGS=--xla_cpu_use_fusion_emitters=false $(PYTEST) -m "not slow"
 
 test-all: setup
 	$(PYTEST)
