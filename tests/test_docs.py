@@ -44,8 +44,8 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize(
     ("script", "arguments", "written"),
     [
-        ("p1_figure5.py", "--seeds 2 --episodes 20 --out figure.png", "figure.png"),
-        ("tensorboard_sweep.py", "logs --seeds 2", "logs/psif-1s/events*"),
+        ("papers/p1_figure5.py", "--seeds 2 --episodes 20 --out figure.png", "figure.png"),
+        ("studies/tensorboard_sweep.py", "logs --seeds 2", "logs/psif-1s/events*"),
     ],
 )
 @pytest.mark.slow
