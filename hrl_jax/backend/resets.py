@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from hrl_jax.core.tables import put, take
+from hrl_jax.core.tables import ROW_BY_ROW, put, take
 
 
 def only_where(condition: jax.Array, make: Callable[[Any], Any], inputs: Any, otherwise: Any) -> Any:
@@ -33,7 +33,7 @@ def only_where(condition: jax.Array, make: Callable[[Any], Any], inputs: Any, ot
 
     @jax.custom_batching.custom_vmap
     def by_row(wanted: jax.Array, inputs: Any, rows: Any) -> Any:
-        return lax.platform_dependent(wanted, inputs, rows, cpu=one_by_one, default=all_at_once)
+        return (one_by_one if ROW_BY_ROW.get() else all_at_once)(wanted, inputs, rows)
 
     @by_row.def_vmap
     def as_more_rows(size: int, batched: Any, *arguments: Any) -> tuple[Any, Any]:

@@ -1,8 +1,9 @@
-"""Every choice that is made for the sake of a CPU's speed, and the switch that turns them off."""
+"""Every choice that is made for the sake of one kind of device's speed, and the switch that turns them off."""
 
 import contextlib
 import dataclasses
 import gc
+import logging
 import math
 import os
 import threading
@@ -12,14 +13,17 @@ from typing import Any
 from jax.extend.core import subjaxprs
 
 from hrl_jax.backend import convolution, kernel
+from hrl_jax.backend.threads.instructions import Unsupported
+from hrl_jax.backend.threads.launch import thread_per_row
+from hrl_jax.core import tables
 from hrl_jax.core.errors import match_name
 
-SWITCH = "HRL_JAX_CPU_TUNING"
+SWITCH = "HRL_JAX_TUNING"
 
 _LANES, _WIDE_LANES = 32, 8
 _WIDE = 128  # numbers in one product: an update with as many fills the vectors by itself
 _LANE_BYTES = 2**27  # the most that all lanes may hold, for runs too large to have the full number
-_FRAMES_PER_CHECK = 16  # between looks at which lanes are done
+FRAMES_PER_CHECK = 16  # between looks at which runs are done
 _TRACING = threading.Lock()
 
 
@@ -52,29 +56,58 @@ class Backend:
     @classmethod
     def of(cls, devices: Any) -> "Backend":
         wanted = match_name(os.environ.get(SWITCH) or "on", ("on", "off"), f"value of {SWITCH}") == "on"
-        return cls(tuple(devices), wanted and devices[0].platform == "cpu")
+        return cls(tuple(devices), wanted)
 
     @property
     def on_cpu(self) -> bool:
         return self.devices[0].platform == "cpu"
 
+    @property
+    def in_lanes(self) -> bool:
+        """Whether runs take turns in a CPU's vector lanes."""
+        return self.tuned and self.on_cpu
+
+    @property
+    def on_nvidia(self) -> bool:
+        return self.devices[0].platform == "gpu" and "NVIDIA" in self.devices[0].device_kind
+
+    @property
+    def has_threads(self) -> bool:
+        """Whether a run can have a GPU thread of its own. Mosaic GPU compiles for Hopper and Blackwell."""
+        return self.tuned and self.on_nvidia and self.devices[0].compute_capability.split(".")[0] in ("9", "10")
+
     def lanes(self, batched: bool, run_bytes: int, widest: int) -> int:
         """How many runs a tuned CPU steps together. It never depends on the sweep, and so neither does rounding."""
-        if batched or not self.tuned:
+        if batched or not self.in_lanes:
             return 1
         return min(_WIDE_LANES if widest >= _WIDE else _LANES, 2 ** max((_LANE_BYTES // run_bytes).bit_length() - 1, 0))
 
-    def stride(self, batched: bool, unroll: int) -> int | None:
-        """The updates between looks at which runs are done; None for a run that has a core to itself."""
-        return None if self.tuned and batched else max(_FRAMES_PER_CHECK // unroll, 1)
+    def stride(self, batch: int) -> int:
+        """The updates of so many frames between looks at which runs are done. For a CPU a look costs little."""
+        return 1 if self.in_lanes and batch > 1 else max(FRAMES_PER_CHECK // batch, 1)
 
     def fused(self, loop: Callable[[Any, Any], Any], carry: Any, constants: Any) -> Any:
-        """`loop(carry, constants)`, as one kernel where that can be done."""
-        return kernel.as_one_kernel(loop, carry, constants) if self.tuned else loop(carry, constants)
+        """`loop(carry, constants)`, as one CPU kernel where that can be done."""
+        return kernel.as_one_kernel(loop, carry, constants) if self.in_lanes else loop(carry, constants)
 
-    def layers(self) -> contextlib.AbstractContextManager[Any]:
-        """What networks are traced within."""
-        return convolution.as_products() if self.tuned else contextlib.nullcontext()
+    def thread_by_thread(self, loop: Callable[[Any, Any], Any], carry: Any, constants: Any, axes: int = 1) -> Any:
+        """`loop(carry, constants)`, as one GPU kernel where that can be done. See `thread_per_row`."""
+        if self.has_threads:
+            try:
+                return thread_per_row(loop, carry, constants, axes)
+            except Unsupported as cause:
+                logging.getLogger("hrl_jax").info("A loop is not one kernel, because it has %s", cause)
+        return loop(carry, constants)
+
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[None]:
+        """What programs are traced within."""
+        token = tables.ROW_BY_ROW.set(self.in_lanes)
+        try:
+            with convolution.as_products() if self.in_lanes else contextlib.nullcontext():
+                yield
+        finally:
+            tables.ROW_BY_ROW.reset(token)
 
     def compiler_options(self, lowered: Any) -> dict[str, Any] | None:
-        return kernel.compiler_options(lowered) if self.tuned else None
+        return kernel.compiler_options(lowered) if self.in_lanes else None

@@ -5,6 +5,7 @@ A key is a 64-bit state. Its i-th output is both the i-th random word and the st
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -43,15 +44,13 @@ def _bits(key: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:
     return high.astype(f"uint{width}")
 
 
-SPLITMIX = define_prng_impl(
-    key_shape=(2,),
-    seed=lambda seed: jnp.stack([jnp.zeros((), np.uint32), seed.astype(np.uint32)]),
-    split=lambda key, shape: _fold_in(key, _indices(shape)),
-    random_bits=_bits,
-    fold_in=_fold_in,
-    name="splitmix64",
-    tag="splitmix",
-)
+RULES: dict[str, Any] = {
+    "seed": lambda seed: jnp.stack([jnp.zeros((), np.uint32), seed.astype(np.uint32)]),
+    "split": lambda key, shape: _fold_in(key, _indices(shape)),
+    "random_bits": _bits,
+    "fold_in": _fold_in,
+}
+SPLITMIX = define_prng_impl(key_shape=(2,), name="splitmix64", tag="splitmix", **RULES)
 
 
 def seed_key(seed: ArrayLike) -> jax.Array:

@@ -1,5 +1,6 @@
 """Reading and writing small tables, in the forms that compile best once seeds are vmapped."""
 
+import contextvars
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -15,6 +16,9 @@ Entry = tuple[Sequence[Any], Any]
 
 # Short rows are unrolled, so that the CPU's vector lanes run across seeds and not along the row.
 _LONGEST_UNROLLED = 32
+
+ROW_BY_ROW = contextvars.ContextVar("ROW_BY_ROW", default=False)
+"""Whether what is vmapped may be a loop over the rows, as suits a CPU. The backend sets it while it traces."""
 
 
 def read(table: ArrayLike, *index: Any) -> jax.Array:
@@ -75,11 +79,7 @@ def _write_every_seed(seeds: int, batched: Any, *arguments: Any) -> tuple[list[j
         return _put_all(tables, [((seed, *index), value) for index, value in take(entries, seed)])
 
     # A scatter would keep the CPU's compiler from making one kernel of the whole loop.
-    written = lax.platform_dependent(
-        tables,
-        cpu=lambda tables: lax.fori_loop(0, seeds, put_seed, tables),
-        default=lambda tables: jax.vmap(_put_all)(tables, entries),
-    )
+    written = lax.fori_loop(0, seeds, put_seed, tables) if ROW_BY_ROW.get() else jax.vmap(_put_all)(tables, entries)
     return written, [True] * len(tables)
 
 

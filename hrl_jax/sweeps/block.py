@@ -67,12 +67,9 @@ class Block:
         names, index = np.unique(self.jobs, return_inverse=True)
         self.configs = self._placed(stack_configs([jobs[name] for name in names], index, self.seeds))
 
-    def _zeros(self, like: Any) -> Any:
-        return jax.tree.map(lambda leaf: np.zeros((self.program.rows, *leaf.shape), leaf.dtype), like)
-
     def begin(self, jobs: Mapping[str, Job]) -> None:
         self._configure(jobs)
-        self.runs = self.program(programs.begin, self.configs)._replace(log=self._zeros(self.compile_key.run.log))
+        self.runs = self.program(programs.begin, self.configs)
 
     def start_from(self, function: Callable[..., Any], agents: Any) -> None:
         """Gives the new runs what one of the program's functions takes from stored agents."""
@@ -154,9 +151,9 @@ class Block:
         if protocol.records:
             fresh, new = np.asarray(self.runs.records), np.array(self.runs.recorded)[: self.size]
             self.history.add_episodes(fresh, counts.episodes[: self.size], new, self.progress()[0] / self.size)
+            self.runs = self.runs._replace(recorded=self._all(0))
         if self.runs.log:
             self.history.add_logs(self.runs.log, logged)
-        self.runs = self.runs._replace(recorded=self._all(0))
         return True
 
     def evaluate(self, number: int | None = None, first_size: int | None = None) -> Scores:

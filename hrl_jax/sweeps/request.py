@@ -75,9 +75,9 @@ def optimum(env_spec: EnvSpec) -> float | None:
     return steps if math.isfinite(steps) else None
 
 
-def compile_key_of(job: Job, record: dict[str, Any], devices: Any, logs: int) -> CompileKey:
+def compile_key_of(job: Job, record: dict[str, Any], devices: Any, logs: int, records: bool) -> CompileKey:
     return CompileKey.of(
-        job.spaces, Evaluation(tuple(record["modes"]), record["eval_episodes"]), job.config, devices, logs
+        job.spaces, Evaluation(tuple(record["modes"]), record["eval_episodes"]), job.config, devices, logs, records
     )
 
 
@@ -125,7 +125,7 @@ def make_request(
                 job.learner.check_mode(mode)
             name = digest([job.description, job.spaces.code, record["modes"], describe(protocol)])
             alike[name] = record, job.code
-            new[compile_key_of(job, record, devices, protocol.logs)].append(name)
+            new[compile_key_of(job, record, devices, protocol.logs, protocol.records)].append(name)
         jobs.setdefault(name, job)
         manifest.jobs[name] = alike[name][0] | {"training": job.description, "code": manifest.note_code(job.code)}
         manifest.settings.append(GridPoint(labels, name, deployment, ignored))
@@ -139,7 +139,7 @@ def make_request(
                 check_stages(jobs[name], protocol, manifest.jobs[name]["optimal_steps"])
     compile_keys = collections.defaultdict(list)
     for name, job in jobs.items():
-        compile_keys[compile_key_of(job, manifest.jobs[name], devices, protocol.logs)].append(name)
+        compile_keys[compile_key_of(job, manifest.jobs[name], devices, protocol.logs, protocol.records)].append(name)
     for compile_key, names in compile_keys.items() if init else ():
         init.check(compile_key, [jobs[name] for name in names], seeds)  # type: ignore[union-attr]
     return Request(manifest, jobs, seeds, dict(compile_keys), init)

@@ -43,6 +43,13 @@ def in_units(size: float) -> str:
     return f"{size / _UNITS[unit]:,.1f} {unit.upper()}"
 
 
+def _free_bytes(device: Any) -> int:
+    stats = device.memory_stats() or {}
+    if not stats.get("bytes_limit"):
+        raise InputError(f'{device.device_kind} does not report its memory; give the most to use, as in memory="16GB"')
+    return stats["bytes_limit"] - stats["bytes_in_use"]
+
+
 @dataclasses.dataclass(frozen=True)
 class Machine:
     devices: tuple[Any, ...]
@@ -61,8 +68,9 @@ class Machine:
             host = host if memory is None else as_bytes(memory)
             workers = max(cores // len(devices), 1) if threads is None else as_number("threads", threads, int, 1, 1024)
             return cls(tuple(devices), workers, host // len(devices), host)
-        free = min(stats["bytes_limit"] - stats["bytes_in_use"] for stats in (d.memory_stats() for d in devices))
-        return cls(tuple(devices), 1, int(0.8 * free) if memory is None else as_bytes(memory), host)
+        return cls(
+            tuple(devices), 1, int(0.8 * min(map(_free_bytes, devices))) if memory is None else as_bytes(memory), host
+        )
 
 
 def functions(compile_key: CompileKey, protocol: ExperimentProtocol) -> list[Callable[..., Any]]:
@@ -71,7 +79,7 @@ def functions(compile_key: CompileKey, protocol: ExperimentProtocol) -> list[Cal
 
 def stored_bytes(compile_key: CompileKey, protocol: ExperimentProtocol, episodes: float) -> int:
     """What one run of so many episodes takes, on disk and on the host until it is saved."""
-    metrics = 4 * compile_key.run.records.shape[1]
+    metrics = 4 * (len(compile_key.run.episodes.totals) + (compile_key.config.learner.num_envs > 1))
     agents = nbytes(compile_key.agent) * (1 + protocol.snapshots * protocol.evaluations)
     logs = 2 * nbytes(compile_key.run.log)
     return int(

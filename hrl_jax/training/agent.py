@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from hrl_jax.core.random import seed_key, split
+from hrl_jax.core.tables import take
 from hrl_jax.hierarchy import Mode
 from hrl_jax.learners.base import Context, Learner, Spaces
-from hrl_jax.training.episode import Episode, Keys, Player
+from hrl_jax.training.episode import Episode, Played, Player, play_frames
 
 
 class Rollout(NamedTuple):
@@ -71,22 +71,25 @@ class Agent:
         """Plays the episode of `seed` for `frames` frames, or up to the time limit. It can be jitted and vmapped."""
         player, (begin_key, frames_key) = self._player(), split(seed_key(seed))
 
-        def frame(carry: tuple[Episode, jax.Array], key: jax.Array) -> tuple[tuple[Episode, jax.Array], Rollout]:
-            episode, valid = carry
-            stepped, played = player.step(Keys(*split(key, 3)), episode)
+        def prepare(valid: jax.Array, time: Any, _: Any) -> tuple[Player, jax.Array, None]:
+            return player, jax.random.fold_in(frames_key, time), None
+
+        def account(valid: jax.Array, played: Played) -> tuple[Episode, jax.Array, Rollout]:
+            before, after, frame, _ = take(played, 0)
             record = Rollout(
-                episode.env_state,
-                played.observation,
-                self.learner.subtask(stepped.memory),
-                played.action,
-                jnp.where(valid, played.reward, 0),
-                stepped.env_state,
-                played.next_observation,
-                played.terminated,
+                before.env_state,
+                frame.observation,
+                self.learner.subtask(after.memory),
+                frame.action,
+                jnp.where(valid, frame.reward, 0),
+                after.env_state,
+                frame.next_observation,
+                frame.terminated,
                 valid,
             )
-            return (stepped, valid & ~(played.terminated | played.truncated)), record
+            return played.after, valid & ~(frame.terminated | frame.truncated), record
 
-        keys = jax.random.split(frames_key, frames or int(self.params.max_steps_in_episode))
+        frames = frames or int(self.params.max_steps_in_episode)
         with self.spaces.tracing():
-            return lax.scan(frame, (player.begin(begin_key), jnp.bool_(True)), keys)[1]
+            episode = jax.tree.map(lambda leaf: leaf[None], player.begin(begin_key))
+            return play_frames(frames, episode, None, jnp.bool_(True), prepare, account)[2]

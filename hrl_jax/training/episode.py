@@ -1,13 +1,15 @@
 """One agent in one environment, frame by frame. Training and deployment both play through this."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from hrl_jax.backend.resets import only_where
-from hrl_jax.core.random import seed_key
+from hrl_jax.core.random import seed_key, split
 from hrl_jax.envs.adapters.wrappers import Stepped
 from hrl_jax.envs.contract import OptionalParts
 from hrl_jax.learners.base import Context, Learner, Spaces, Transition
@@ -32,6 +34,17 @@ class Keys(NamedTuple):
 
 def select(condition: jax.Array, chosen: Tree, otherwise: Tree) -> Tree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
+
+
+def maybe_vmap(size: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    """`vmap` over a leading axis, which for one element is left out: nested vmaps compile to slower code."""
+    if size > 1:
+        return jax.vmap(function)(*arguments)
+    return jax.tree.map(lambda leaf: leaf[None], function(*jax.tree.map(lambda leaf: leaf[0], arguments)))
+
+
+def repeated(times: int, function: Callable[[Tree], Tree], value: Tree) -> Tree:
+    return lax.fori_loop(0, times, lambda _, value: function(value), value) if times > 1 else function(value)
 
 
 def episode_params(env: Any, key: jax.Array, params: Any, episode: Any) -> Any:
@@ -104,8 +117,13 @@ class Player:
         return jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), episode, like)
 
     def play(self, keys: Keys, episode: Episode, next_params: Any) -> tuple[Episode, Transition, dict[str, jax.Array]]:
-        """Plays a frame. Returns the episode to go on with, the transition, and the totals up to it."""
+        """Plays a frame. Returns the episode to go on with, the transition, and the totals up to it.
+
+        An episode that ends gives way to a new one under `next_params`, or without those is played on.
+        """
         stepped, transition = self.step(keys, episode)
+        if next_params is None:
+            return stepped, transition, stepped.totals
         ended, current = transition.terminated | transition.truncated, (stepped.observation, stepped.env_state)
         env, inputs = self.spaces.env, (keys.reset, next_params)
         restart: Any = env.reset_env
@@ -119,3 +137,50 @@ class Player:
         fresh = self._first(start, stepped.totals)
         memory, totals = select(ended, (fresh.memory, fresh.totals), (stepped.memory, stepped.totals))
         return fresh._replace(memory=memory, totals=totals), transition, stepped.totals
+
+
+class Played(NamedTuple):
+    """One frame of several episodes. Every leaf has a first axis over them."""
+
+    before: Episode
+    after: Episode  # a new one, where the frame ended the last
+    transition: Transition
+    totals: dict[str, jax.Array]  # up to the frame's end
+
+
+def play_frames(
+    frames: int,
+    episodes: Episode,
+    lanes: Any,
+    tally: Any,
+    prepare: Callable[[Any, Any, Any], tuple[Player, jax.Array, Any]],
+    account: Callable[[Any, Played], tuple[Episode, Any, Any]],
+) -> tuple[Episode, Any, Any]:
+    """The one loop over frames, for training, evaluation and `Agent.rollout`. Episodes are played side by side.
+
+    Args:
+        frames: how many.
+        episodes, lanes: have a first axis over the episodes. `lanes` is whatever tells them apart.
+        tally: what the caller carries from frame to frame.
+        prepare: from the tally, the frame's number and a lane, to its player, its key and its next episode's params.
+        account: from the tally and the frame, to the episodes to go on with, the new tally, and an output.
+
+    Returns the last episodes and tally, and the outputs with a first axis over frames.
+    """
+
+    def frame(carry: tuple[Episode, Any], time: Any) -> tuple[tuple[Episode, Any], Any]:
+        episodes, tally = carry
+
+        def play(lane: Any, episode: Episode) -> tuple[Episode, Transition, dict[str, jax.Array]]:
+            player, key, next_params = prepare(tally, time, lane)
+            return player.play(Keys(*split(key, 3)), episode, next_params)
+
+        played = Played(episodes, *maybe_vmap(len(episodes.totals["steps"]), play, lanes, episodes))
+        episodes, tally, output = account(tally, played)
+        return (episodes, tally), output
+
+    if frames > 1:
+        carry, outputs = lax.scan(frame, (episodes, tally), jnp.arange(frames, dtype=jnp.int32))
+        return *carry, outputs
+    carry, output = frame((episodes, tally), 0)
+    return *carry, jax.tree.map(lambda leaf: leaf[None], output)

@@ -1,6 +1,7 @@
 """Deploying trained agents under several modes: by sampling episodes, or exactly on a finite model."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from hrl_jax.backend.tuning import FRAMES_PER_CHECK, Backend
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import split
 from hrl_jax.envs.contract import MAX_STEPS, OptionalParts
@@ -16,9 +18,9 @@ from hrl_jax.envs.finite import FiniteModel, has_model
 from hrl_jax.exact.episodes import expected_episode
 from hrl_jax.hierarchy import Masks
 from hrl_jax.hierarchy.modes import as_mode, stack_masks
-from hrl_jax.learners.base import Context, Learner, Spaces
+from hrl_jax.learners.base import Context, Learner, Spaces, Transition
 from hrl_jax.parts.schedules import Elapsed
-from hrl_jax.training.episode import Episode, Keys, Player, episode_params
+from hrl_jax.training.episode import Episode, Played, Player, episode_params, maybe_vmap, play_frames, repeated
 from hrl_jax.training.faults import fault
 from hrl_jax.training.loop import Config, Streams
 
@@ -114,53 +116,94 @@ def expected_scores(spaces: Spaces, evaluation: Evaluation, agents: Deployed) ->
     return {name: score.T for name, score in scores.items()}
 
 
-class _Lane(NamedTuple):
-    episode: Episode
+class _Sums(NamedTuple):
+    """Of the episodes that a lane has finished."""
+
     left: jax.Array  # episodes still to finish
     sums: dict[str, jax.Array]
     counts: dict[str, jax.Array]  # of the episodes in which an environment's metric had a value
     fault: Any
 
 
-def sampled_scores(spaces: Spaces, evaluation: Evaluation, agent: Deployed) -> Scores:
-    """One agent's scores. Each lane has a fixed quota, since taking the first to finish would favour short episodes."""
+class _Lanes(NamedTuple):
+    """[lanes] of one agent. Each has a fixed quota, since taking the first to finish would favour short episodes."""
+
+    number: jax.Array  # every mode gets the same numbers, and so keys, so that their difference is less noisy
+    masks: Masks
+    episode: Episode
+    finished: _Sums
+
+
+def _keys(agent: Deployed, number: jax.Array) -> list[jax.Array]:
+    """Of a lane's first episode, and of its frames."""
+    return split(jax.random.fold_in(jax.random.fold_in(Streams.of(agent.config.seed).evaluation, agent.number), number))
+
+
+def _player(spaces: Spaces, agent: Deployed, masks: Masks) -> Player:
+    return Player(agent.learner, agent.state, agent.params(spaces), Context(spaces, False, masks))
+
+
+def _first_lanes(spaces: Spaces, evaluation: Evaluation, agent: Deployed) -> _Lanes:
     assert evaluation.episodes is not None
-    learner, params = agent.learner, agent.params(spaces)
-    width, modes = min(_BATCHED_LANES if learner.batched else _LANES, evaluation.episodes), len(evaluation.modes)
-    # Every mode gets the same keys, so that their difference is less noisy.
-    numbers = jnp.tile(jnp.arange(width, dtype=jnp.int32), modes)
-    masks = jax.tree.map(lambda mask: mask.repeat(width, 0), evaluation.masks(learner.depth))
-    key = jax.random.fold_in(Streams.of(agent.config.seed).evaluation, agent.number)
-    first_keys, frame_keys = jax.vmap(lambda number: split(jax.random.fold_in(key, number)))(numbers)
+    learner = agent.config.learner
+    width = min(_BATCHED_LANES if learner.batched else _LANES, evaluation.episodes)
+    numbers = jnp.tile(jnp.arange(width, dtype=jnp.int32), len(evaluation.modes))
+    masks = jax.tree.map(lambda mask: jnp.asarray(mask.repeat(width, 0)), evaluation.masks(learner.depth))
+    episodes = jax.vmap(lambda number, masks: _player(spaces, agent, masks).begin(_keys(agent, number)[0]))(
+        numbers, masks
+    )
+    quotas = (evaluation.episodes + width - 1 - numbers) // width * agent.live
+    finished = _Sums(quotas, episodes.totals, episodes.totals, 0 * quotas if spaces.watched else None)
+    return _Lanes(numbers, masks, episodes, finished)
 
-    def player(masks: Masks) -> Player:
-        return Player(learner, agent.state, params, Context(spaces, False, masks))
 
-    def play(time: jax.Array, key: jax.Array, masks: Masks, lane: _Lane) -> _Lane:
-        keys = Keys(*split(jax.random.fold_in(key, time), 3))
-        episode, transition, totals = player(masks).play(keys, lane.episode, params)
-        ended = (transition.terminated | transition.truncated) & (lane.left > 0)
+def _play_frame(spaces: Spaces, time: jax.Array, agent: Deployed, lanes: _Lanes) -> _Lanes:
+    params = agent.params(spaces)
+
+    def prepare(_: _Sums, __: Any, lane: tuple[jax.Array, Masks]) -> tuple[Player, jax.Array, Any]:
+        return _player(spaces, agent, lane[1]), jax.random.fold_in(_keys(agent, lane[0])[1], time), params
+
+    def count(old: _Sums, transition: Transition, totals: dict[str, jax.Array]) -> _Sums:
+        ended = (transition.terminated | transition.truncated) & (old.left > 0)
         known = {name: ended & (~jnp.isnan(total) | (name == "return")) for name, total in totals.items()}
-        sums = {name: lane.sums[name] + jnp.where(known[name], total, 0) for name, total in totals.items()}
-        lane = _Lane(episode, lane.left - ended, sums, jax.tree.map(jnp.add, lane.counts, known), lane.fault)
+        sums = {name: old.sums[name] + jnp.where(known[name], total, 0) for name, total in totals.items()}
+        new = _Sums(old.left - ended, sums, jax.tree.map(jnp.add, old.counts, known), old.fault)
         if spaces.watched:
             found = fault(spaces, transition, totals["steps"], jnp.minimum(params.max_steps_in_episode, MAX_STEPS))
-            return lane._replace(left=lane.left * (found == 0), fault=jnp.maximum(lane.fault, found))
-        return lane
+            found *= old.left > 0
+            return new._replace(left=new.left * (found == 0), fault=jnp.maximum(old.fault, found))
+        return new
 
-    def frame(carry: tuple[jax.Array, _Lane]) -> tuple[jax.Array, _Lane]:
-        time, lanes = carry
-        return time + 1, jax.vmap(play, (None, 0, 0, 0))(time, frame_keys, masks, lanes)
+    def account(finished: _Sums, played: Played) -> tuple[Episode, _Sums, None]:
+        return played.after, maybe_vmap(len(finished.left), count, finished, played.transition, played.totals), None
 
-    episodes = jax.vmap(lambda key, masks: player(masks).begin(key))(first_keys, masks)
-    quotas = (evaluation.episodes + width - 1 - numbers) // width * agent.live
-    first = (
-        jnp.int32(0),
-        _Lane(episodes, quotas, episodes.totals, episodes.totals, 0 * quotas if spaces.watched else None),
+    episode, finished, _ = play_frames(1, lanes.episode, lanes[:2], lanes.finished, prepare, account)
+    return lanes._replace(episode=episode, finished=finished)
+
+
+def _means(spaces: Spaces, evaluation: Evaluation, finished: _Sums) -> Scores:
+    sums, counts = jax.tree.map(
+        lambda by_lane: by_lane.reshape(len(by_lane), len(evaluation.modes), -1).sum(-1),
+        (finished.sums, finished.counts),
     )
-    _, lanes = lax.while_loop(lambda carry: carry[1].left.any(), frame, first)
-    sums, counts = jax.tree.map(lambda by_lane: by_lane.reshape(modes, width).sum(1), (lanes.sums, lanes.counts))
     scores = jax.tree.map(jnp.divide, sums, counts)
     if sums.keys() - {"steps", "return", "success", "switches"}:
         scores |= {f"{name}_share": counts[name] / evaluation.episodes for name in spaces.env_metrics}
-    return scores | ({FAULT: lanes.fault * agent.live} if spaces.watched else {})
+    return scores | ({FAULT: finished.fault} if spaces.watched else {})
+
+
+def sampled_scores(spaces: Spaces, evaluation: Evaluation, backend: Backend, agents: Deployed) -> Scores:
+    """The scores of a batch of agents, [agents, modes]."""
+
+    def play_out(lanes: _Lanes, agents: Deployed) -> _Lanes:
+        def frame(carry: tuple[jax.Array, _Lanes]) -> tuple[jax.Array, _Lanes]:
+            time, lanes = carry
+            return time + 1, maybe_vmap(len(agents.live), functools.partial(_play_frame, spaces, time), agents, lanes)
+
+        stride_on = functools.partial(repeated, 1 if backend.in_lanes else FRAMES_PER_CHECK, frame)
+        return lax.while_loop(lambda carry: carry[1].finished.left.any(), stride_on, (jnp.int32(0), lanes))[1]
+
+    lanes = maybe_vmap(len(agents.live), functools.partial(_first_lanes, spaces, evaluation), agents)
+    batched = agents.config.learner.batched
+    lanes = play_out(lanes, agents) if batched else backend.thread_by_thread(play_out, lanes, agents, axes=2)
+    return _means(spaces, evaluation, lanes.finished)

@@ -2,11 +2,11 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from hrl_jax.backend.tuning import widest_product
@@ -18,11 +18,12 @@ from hrl_jax.envs.contract import MAX_STEPS
 from hrl_jax.hierarchy import Schedule, Stage
 from hrl_jax.learners.base import Context, Learner, Spaces, Transition
 from hrl_jax.parts.schedules import Elapsed
-from hrl_jax.training.episode import Episode, Keys, Player, episode_params, select
+from hrl_jax.training.episode import Episode, Played, Player, episode_params, maybe_vmap, play_frames, repeated, select
 from hrl_jax.training.faults import fault
 from hrl_jax.training.logs import FRAMES_PER_SUM, Log, as_metrics, is_finite
 
-RECORDS = 256  # episodes that a run holds on the device before it waits for the host to collect them
+# The episodes that a run holds on the device before it waits for the host to collect them.
+_LEAST_RECORDS, _RECORDS_PER_ENV = 256, 64
 MAX_FRAMES = 2_000_000_000  # per seed: the counters have 32 bits
 
 
@@ -55,8 +56,13 @@ class Limits(NamedTuple):
     log_width: Any = INT32_MAX  # in the budget's unit
     hold: Any = False  # whether to stop before a batch that the budget would cut short
 
+    @property
+    def by_frames(self) -> Any:
+        """Whether the budget is one of frames, and not of episodes."""
+        return self.budget.episodes == INT32_MAX
+
     def in_unit(self, count: Count) -> jax.Array:
-        return jnp.where(self.budget.episodes == INT32_MAX, count.frames, count.episodes)
+        return jnp.where(self.by_frames, count.frames, count.episodes)
 
     def elapsed(self, spent: Count) -> Elapsed:
         return Elapsed(spent.frames, self.in_unit(spent), self.in_unit(self.first_budget))
@@ -70,8 +76,8 @@ class Run(NamedTuple):
     spent: Count
     updates: jax.Array
     diverged: Any  # the frame count when a reward or loss was not finite, or -1
-    records: Any  # [RECORDS + batch, columns] of finished episodes: metrics by name, then which of several environments
-    recorded: Any
+    records: Any = None  # [room, columns] of finished episodes: metrics by name, then which of several environments
+    recorded: Any = None
     fault: Any = None  # where the environment is watched: 0, or what it did wrong
     held: Any = None  # where a batch has several frames: whether it has stopped for `Limits.hold`
     log: Any = None
@@ -89,13 +95,6 @@ class Streams(NamedTuple):
     @classmethod
     def of(cls, seed: Any) -> "Streams":
         return cls(*split(seed_key(seed), len(cls._fields)))
-
-
-def maybe_vmap(size: int, function: Callable[..., Any], *arguments: Any) -> Any:
-    """`vmap` over a leading axis, which for one element is left out: nested vmaps compile to slower code."""
-    if size > 1:
-        return jax.vmap(function)(*arguments)
-    return jax.tree.map(lambda leaf: leaf[None], function(*jax.tree.map(lambda leaf: leaf[0], arguments)))
 
 
 def _player(spaces: Spaces, config: Config, state: Any, count: Count, limits: Limits) -> tuple[Player, Stage]:
@@ -118,19 +117,17 @@ def _begin(spaces: Spaces, config: Config) -> tuple[Run, Transition]:
     like, frame = (player := dataclasses.replace(player, state=state)).shapes()
     keys = jax.random.split(episode_key, learner.num_envs)
     episodes = maybe_vmap(learner.num_envs, functools.partial(player.begin, like=like), keys)
-    columns = len(episodes.totals) + (learner.num_envs > 1)
-    records = jnp.zeros((RECORDS + learner.unroll * learner.num_envs, columns), jnp.float32)
     faults, held = zero if spaces.watched else None, jnp.bool_(False) if learner.batched else None
-    return Run(state, episodes, Count(zero, zero), zero, jnp.int32(-1), records, zero, faults, held), frame
+    return Run(state, episodes, Count(zero, zero), zero, jnp.int32(-1), fault=faults, held=held), frame
 
 
 def begin(spaces: Spaces, config: Config) -> Run:
-    """A run before its first frame, without a log."""
+    """A run before its first frame, without a log or records."""
     return _begin(spaces, config)[0]
 
 
-def shapes(spaces: Spaces, config: Config, logs: int) -> tuple[Run, int]:
-    """Those of a run with room for so many logs, and the `widest_product` of its update."""
+def shapes(spaces: Spaces, config: Config, logs: int, records: bool) -> tuple[Run, int]:
+    """Those of a run with room for so many logs and for any records, and the `widest_product` of its update."""
 
     def first(config: Config) -> tuple[Run, Transition]:
         run, frame = _begin(spaces, config)
@@ -143,15 +140,30 @@ def shapes(spaces: Spaces, config: Config, logs: int) -> tuple[Run, int]:
     run, batch = jax.eval_shape(first, config)
     traced, names = jax.make_jaxpr(metrics, return_shape=True)(config, run, batch)
     log = jax.eval_shape(lambda: Log.empty(list(names), logs)) if logs and names else None
+    if records:
+        envs = config.learner.num_envs
+        room = (_most_recorded(envs) + config.learner.unroll * envs, len(run.episodes.totals) + (envs > 1))
+        run = run._replace(records=jax.ShapeDtypeStruct(room, jnp.float32), recorded=run.updates)
     return run._replace(log=log), widest_product(traced.jaxpr)
 
 
+def _most_recorded(envs: int) -> int:
+    return max(_LEAST_RECORDS, _RECORDS_PER_ENV * envs)
+
+
+def is_full(run: Run) -> Any:
+    """Whether it has to wait for the host to collect its records."""
+    return np.False_ if run.records is None else run.recorded >= _most_recorded(run.episodes.totals["steps"].shape[-1])
+
+
 def running(run: Run, pause: Count) -> jax.Array:
-    active = run.spent.below(pause) & (run.recorded < RECORDS) & (run.diverged < 0)
+    active = run.spent.below(pause) & ~is_full(run) & (run.diverged < 0)
     return active if run.held is None else active & ~run.held
 
 
-def _record(run: Run, ended: jax.Array, totals: dict[str, jax.Array]) -> tuple[jax.Array, jax.Array]:
+def _record(run: Run, ended: jax.Array, totals: dict[str, jax.Array]) -> tuple[Any, Any]:
+    if run.records is None:
+        return None, None
     columns = [totals[name] for name in sorted(totals)]
     if ended.shape[1] > 1:
         columns.append(lax.broadcasted_iota(jnp.float32, ended.shape, 1))
@@ -168,38 +180,29 @@ def _collect(player: Player, config: Config, run: Run, active: jax.Array, budget
     spaces, learner, streams = player.spaces, config.learner, Streams.of(config.seed)
     envs = jnp.arange(learner.num_envs, dtype=jnp.int32)
 
-    def frame(carry: tuple[Episode, Count], time: Any) -> tuple[tuple[Episode, Count], tuple[Transition, Any]]:
-        episodes, count = carry
+    def prepare(count: Count, time: Any, env: jax.Array) -> tuple[Player, jax.Array, Any]:
+        number = (run.updates * learner.unroll + time) * learner.num_envs + env
         next_params = episode_params(spaces.env, streams.env, config.params, count.episodes + 1)
+        return player, jax.random.fold_in(streams.frames, number), next_params
 
-        def play(env: jax.Array, episode: Episode) -> tuple[Episode, Transition, Any]:
-            number = (run.updates * learner.unroll + time) * learner.num_envs + env
-            keys = Keys(*split(jax.random.fold_in(streams.frames, number), 3))
-            return player.play(keys, episode, next_params)
-
-        played, transitions, totals = maybe_vmap(learner.num_envs, play, envs, episodes)
-        ended = (transitions.terminated | transitions.truncated).astype(jnp.int32)
+    def account(count: Count, played: Played) -> tuple[Episode, Count, tuple[Transition, Any]]:
+        ended = (played.transition.terminated | played.transition.truncated).astype(jnp.int32)
         valid = active & Count(count.frames + envs, count.episodes + jnp.cumsum(ended) - ended).below(budget)
         valid = computed_once(valid)
         count = Count(count.frames + valid.sum(dtype=jnp.int32), count.episodes + (valid * ended).sum(dtype=jnp.int32))
-        episodes = maybe_vmap(learner.num_envs, select, valid, played, episodes)
-        return (episodes, count), (transitions._replace(valid=valid), totals)
+        episodes = maybe_vmap(learner.num_envs, select, valid, played.after, played.before)
+        return episodes, count, (played.transition._replace(valid=valid), played.totals)
 
-    if learner.unroll > 1:
-        times = jnp.arange(learner.unroll, dtype=jnp.int32)
-        (episodes, count), (batch, totals) = lax.scan(frame, (run.episodes, run.spent), times)
-    else:
-        (episodes, count), outputs = frame((run.episodes, run.spent), 0)
-        batch, totals = jax.tree.map(lambda leaf: leaf[None], outputs)
+    episodes, count, (batch, totals) = play_frames(learner.unroll, run.episodes, envs, run.spent, prepare, account)
     return run._replace(episodes=episodes, spent=count), batch, totals
 
 
-def _batch_limit(config: Config, spent: Count, budget: Count) -> Count:
+def _batch_limit(config: Config, spent: Count, limits: Limits) -> Count:
     """Under an episode budget a batch ends with its phase, or one batch could take all the episodes of the next."""
-    starts = config.schedule.episodes
+    starts, budget = config.schedule.episodes, limits.budget
     if not config.learner.batched or len(starts) == 0:
         return budget
-    next_phase = jnp.where((starts > spent.episodes) & (budget.frames == MAX_FRAMES), starts, INT32_MAX).min()
+    next_phase = jnp.where((starts > spent.episodes) & ~limits.by_frames, starts, INT32_MAX).min()
     return budget._replace(episodes=jnp.minimum(budget.episodes, next_phase))
 
 
@@ -231,7 +234,7 @@ def iterate(spaces: Spaces, config: Config, run: Run, limits: Limits) -> tuple[R
     """Collects one batch and learns from it. Also returns the update's metrics. A run that is not `running` stays."""
     learner, active, budget = config.learner, running(run, limits.pause), limits.budget
     player, stage = _player(spaces, config, learner.deployed(run.state), run.spent, limits)
-    played, batch, totals = _collect(player, config, run, active, _batch_limit(config, run.spent, budget))
+    played, batch, totals = _collect(player, config, run, active, _batch_limit(config, run.spent, limits))
     if run.held is not None:
         held = computed_once(limits.hold & active & ~played.spent.below(budget) & ~batch.valid.all())
         episodes, spent = select(held, (run.episodes, run.spent), (played.episodes, played.spent))
@@ -244,36 +247,37 @@ def iterate(spaces: Spaces, config: Config, run: Run, limits: Limits) -> tuple[R
     played = played._replace(state=state, updates=run.updates + active, diverged=diverged)
     if spaces.watched:
         limit = player.params.max_steps_in_episode
-        limit = jnp.where(budget.frames < MAX_FRAMES, limit, jnp.minimum(limit, MAX_STEPS))
+        limit = jnp.where(limits.by_frames, limit, jnp.minimum(limit, MAX_STEPS))
         watch = functools.partial(maybe_vmap, learner.num_envs, functools.partial(fault, spaces, limit=limit))
         faults = batch.valid * maybe_vmap(learner.unroll, watch, batch, totals["steps"])
         played = played._replace(fault=jnp.maximum(run.fault, faults.max()))
     return played._replace(records=records, recorded=recorded, log=run.log and run.log.add(metrics, active)), metrics
 
 
-def advance(spaces: Spaces, width: int, updates: int | None, configs: Config, runs: Run, limits: Limits) -> Run:
-    """So many `updates` of each of `width` runs, or else all up to their pause. A run waits at a log's end."""
+def advance(spaces: Spaces, stride: int, configs: Config, runs: Run, limits: Limits) -> Run:
+    """`stride` updates of each of several runs. Batched ones go on until one of them pauses or ends a log."""
+    width = len(runs.updates)
 
     def log_end(run: Run, limits: Limits) -> Count:
         left = limits.log_width - limits.in_unit(run.spent) % limits.log_width
         ends = (spent + jnp.minimum(left, most - spent) for spent, most in zip(run.spent, limits.budget, strict=True))
-        by_frames = limits.budget.episodes == INT32_MAX
-        return Count(*map(jnp.where, (by_frames, ~by_frames), ends, UNLIMITED))
+        return Count(*map(jnp.where, (limits.by_frames, ~limits.by_frames), ends, UNLIMITED))
 
     def settle(run: Run, end: Count, full_at: jax.Array) -> Run:
         due = ~run.spent.below(end) | (run.diverged >= 0)
         return run._replace(log=run.log.settle(run.spent.frames >= full_at, due, *run.spent, run.updates))
 
-    def up_to_pause(config: Config, run: Run, limits: Limits) -> Run:
-        return lax.while_loop(lambda run: running(run, limits.pause), lambda run: update(config, run, limits), run)
-
     def update(config: Config, run: Run, limits: Limits) -> Run:
         return iterate(spaces, config, run, limits)[0]
 
     def train(limits: Limits) -> Run:
-        if updates is None:
-            return maybe_vmap(width, up_to_pause, configs, runs, limits)
-        return lax.fori_loop(0, updates, lambda _, runs: maybe_vmap(width, update, configs, runs, limits), runs)
+        def stride_on(runs: Run) -> Run:
+            return repeated(stride, lambda runs: maybe_vmap(width, update, configs, runs, limits), runs)
+
+        if not configs.learner.batched:
+            return stride_on(runs)
+        begun = running(runs, limits.pause)
+        return lax.while_loop(lambda runs: begun.any() & (running(runs, limits.pause) == begun).all(), stride_on, runs)
 
     if runs.log is None:
         return train(limits)

@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from hrl_jax.backend.devices import on_each_device
 from hrl_jax.backend.lanes import run_in_lanes
 from hrl_jax.backend.tuning import Backend, tracing_alone
 from hrl_jax.learners.base import Spaces
@@ -39,10 +40,11 @@ class TrainingKey:
     leaves: tuple[jax.ShapeDtypeStruct, ...]
     backend: Backend
     logs: int
+    records: bool
 
     @property
     def training(self) -> "TrainingKey":
-        return TrainingKey(self.spaces, self.structure, self.leaves, self.backend, self.logs)
+        return TrainingKey(self.spaces, self.structure, self.leaves, self.backend, self.logs, self.records)
 
     @property
     def config(self) -> Config:
@@ -75,21 +77,25 @@ class CompileKey(TrainingKey):
     evaluation: Evaluation
 
     @classmethod
-    def of(cls, spaces: Spaces, evaluation: Evaluation, config: Config, devices: Any, logs: int) -> "CompileKey":
+    def of(
+        cls, spaces: Spaces, evaluation: Evaluation, config: Config, devices: Any, logs: int, records: bool = True
+    ) -> "CompileKey":
         leaves, structure = jax.tree.flatten(shapes(config))
-        return cls(spaces, structure, tuple(leaves), Backend.of(devices), logs, evaluation)
+        return cls(spaces, structure, tuple(leaves), Backend.of(devices), logs, records, evaluation)
 
 
 @functools.lru_cache(maxsize=256)
 def _traced(key: TrainingKey) -> tuple[Run, int]:
     with key.spaces.tracing():
-        return loop.shapes(key.spaces, key.config, key.logs)
+        return loop.shapes(key.spaces, key.config, key.logs, key.records)
 
 
 def begin(key: TrainingKey, configs: Config) -> Run:
     one = functools.partial(loop.begin, key.spaces)
     # On a CPU, the batched QR of an orthogonal initialiser waits on XLA's own threads: two at once deadlock.
-    return lax.map(one, configs) if key.backend.on_cpu else jax.vmap(one)(configs)
+    runs = lax.map(one, configs) if key.backend.on_cpu else jax.vmap(one)(configs)
+    empty = {name: getattr(key.run, name) for name in ("log", "records", "recorded")}
+    return runs._replace(**jax.tree.map(jnp.zeros_like, shapes(empty, len(runs.updates))))
 
 
 def start_from(key: TrainingKey, states: Any, configs: Config, agents: Any) -> Any:
@@ -103,21 +109,24 @@ def reuse_options(key: TrainingKey, states: Any, configs: Config, agents: Any) -
 def advance(key: TrainingKey, runs: Run, configs: Config, limits: Limits, queue: jax.Array) -> Run:
     """Trains each run until its pause. `queue` orders a device's rows, those with work to do first."""
     backend, learner = key.backend, configs.learner
-    width, stride = key.lanes if backend.tuned else len(queue), backend.stride(learner.batched, learner.unroll)
+    stride = backend.stride(learner.num_envs * learner.unroll)
 
     def stride_on(lanes: tuple[Any, ...]) -> tuple[Any, ...]:
         runs, configs, limits = lanes
-        return loop.advance(key.spaces, width, stride, configs, runs, limits), configs, limits
+        return loop.advance(key.spaces, stride, configs, runs, limits), configs, limits
 
     def running(lanes: tuple[Any, ...]) -> jax.Array:
-        return loop.running(lanes[0], lanes[2].pause)
+        going = loop.running(lanes[0], lanes[2].pause)
+        # In lockstep, a run that waited for the host would have the others step on without it.
+        return going if backend.in_lanes else going & ~loop.is_full(lanes[0]).any()
 
     def train(runs: Run, constants: tuple[Any, ...]) -> Run:
         queue, *settings = constants
-        block = (runs, *settings)
+        block, width = (runs, *settings), key.lanes if backend.in_lanes else len(queue)
         return run_in_lanes(stride_on, running, block, queue, running(block).sum(dtype=jnp.int32), width)[0]
 
-    return backend.fused(train, runs, (queue, configs, limits))
+    compiled = backend.fused if backend.in_lanes or learner.batched else backend.thread_by_thread
+    return compiled(train, runs, (queue, configs, limits))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,15 +136,14 @@ class Evaluate:
     evaluation: Evaluation
 
     def __call__(self, key: TrainingKey, agents: Deployed) -> Scores:
-        rows, tuned = len(agents.live), key.backend.tuned
-        if self.evaluation.episodes is None:
-            score: Callable[..., Scores] = functools.partial(expected_scores, key.spaces, self.evaluation)
-            together: tuple[int, ...] = (key.lanes if tuned else rows,)
-        else:
-            # A CPU plays one agent's episodes side by side, so that no agent waits for a slower one.
-            one = functools.partial(sampled_scores, key.spaces, self.evaluation)
-            score, together = (one, ()) if tuned else (jax.vmap(one), (rows,))
-        batches = jax.tree.map(lambda x: x.reshape(rows // math.prod(together), *together, *x.shape[1:]), agents)
+        rows, score = len(agents.live), functools.partial(expected_scores, key.spaces, self.evaluation)
+        if self.evaluation.episodes is not None:
+            score = functools.partial(sampled_scores, key.spaces, self.evaluation, key.backend)
+        if not key.backend.in_lanes:
+            return score(agents)
+        # A CPU plays one agent's episodes side by side, so that no agent waits for a slower one.
+        together = key.lanes if self.evaluation.episodes is None else 1
+        batches = jax.tree.map(lambda x: x.reshape(rows // together, together, *x.shape[1:]), agents)
         scores = key.backend.fused(lambda _, batches: lax.map(score, batches), None, batches)
         return {name: score.reshape(rows, -1) for name, score in scores.items()}
 
@@ -152,7 +160,7 @@ class Program:
     @property
     def queued(self) -> bool:
         """Whether runs take turns in the lanes."""
-        return self.key.backend.tuned and self.rows > self.key.granule
+        return self.key.backend.in_lanes and self.rows > self.key.granule
 
     def arguments(self, function: Callable[..., Any]) -> tuple[Any, ...]:
         number, flag = jax.ShapeDtypeStruct((), np.int32), jax.ShapeDtypeStruct((), bool)
@@ -167,16 +175,12 @@ class Program:
         return shapes(by_function[Evaluate if isinstance(function, Evaluate) else function], self.rows)
 
     def jitted(self, function: Callable[..., Any]) -> Any:
-        mesh, spec = self.sharding.mesh, self.sharding.spec
-        # Plain sharding would make every device wait for the others in each turn of a loop.
-        mapped = jax.shard_map(
-            functools.partial(function, self.key), mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False
-        )
+        mapped = on_each_device(functools.partial(function, self.key), self.sharding)
         donated = (0,) if function in (advance, start_from, reuse_options) else ()
         return jax.jit(mapped, in_shardings=self.sharding, out_shardings=self.sharding, donate_argnums=donated)
 
     def _compile(self, function: Callable[..., Any]) -> Any:
-        with tracing_alone(), self.key.spaces.tracing(), self.key.backend.layers():
+        with tracing_alone(), self.key.spaces.tracing(), self.key.backend.tracing():
             lowered = self.jitted(function).lower(*self.arguments(function))
         return lowered.compile(self.key.backend.compiler_options(lowered))
 

@@ -39,6 +39,17 @@ def building() -> Iterator[None]:
         yield
 
 
+def _in_full_precision(function: Callable[..., Any]) -> Any:
+    """Jitted. By default a GPU or TPU rounds a product's factors to 10 or 7 bits, and then bodies move otherwise."""
+
+    @jax.jit
+    def precise(*arguments: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments)
+
+    return precise
+
+
 def ant_spec() -> Any:
     """Brax's ant with a torso that collides, and with motors that take torques."""
     package: Any = importlib.util.find_spec("brax")
@@ -69,7 +80,7 @@ def mjx_step(build: Callable[[], Any]) -> Step:
         source = build()
         model, blank = mjx.put_model(source), mjx.make_data(source)
 
-    @jax.jit
+    @_in_full_precision
     def step(body: Any, controls: jax.Array) -> Any:
         data = blank.replace(qpos=body.position, qvel=body.velocity, qacc_warmstart=body.acceleration, ctrl=controls)
         data = mjx.step(model, data)
@@ -88,7 +99,7 @@ def spring_ant_step(seconds: float) -> Step:
         spec.option.timestep = _SPRING_STEP
         system = mjcf.loads(spec.to_xml())
 
-    @jax.jit
+    @_in_full_precision
     def step(body: Any, torques: jax.Array) -> Any:
         state = lax.fori_loop(
             0,
@@ -108,7 +119,7 @@ def brax_env(task: str, backend: str | None) -> Any:
     with building():
         env: Any = envs.get_environment(task, **{"backend": backend} if backend else {})
     # Traced once and not at every use. Jit also copies the dictionaries of a state, which Brax writes into.
-    env.reset, env.step = jax.jit(env.reset), jax.jit(env.step)
+    env.reset, env.step = map(_in_full_precision, (env.reset, env.step))
     return env
 
 

@@ -1,0 +1,337 @@
+"""A traced function as the instructions of one thread: each primitive is spelt out on scalars."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Literal
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import arith, scf
+
+from hrl_jax.backend.threads import arrays
+from hrl_jax.backend.threads.arrays import Array, Table, Window, Write, from_scalars, in_registers
+from hrl_jax.backend.threads.instructions import ELEMENTWISE, Unsupported, apply, constant, convert, is_key
+from hrl_jax.core import random
+
+_CALLS = {"jit": "jaxpr", "custom_vmap_call": "call"} | dict.fromkeys(
+    ("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"
+)
+_IDENTITIES = ("copy", "stop_gradient", "optimization_barrier")
+_RESHAPES = ("reshape", "squeeze", "broadcast_in_dim", "slice", "unstack")  # where the size stays, so does the order
+_REARRANGEMENTS: dict[str, Callable[..., Any]] = {
+    "reshape": lambda x, new_sizes, dimensions, **_: x.transpose(dimensions or range(x.ndim)).reshape(new_sizes),
+    "squeeze": lambda x, dimensions: x.squeeze(dimensions),
+    "transpose": lambda x, permutation: x.transpose(permutation),
+    "rev": lambda x, dimensions: np.flip(x, dimensions),
+    "concatenate": lambda *xs, dimension: np.concatenate(xs, dimension),
+    "stack": lambda *xs, axis: np.stack(xs, axis),
+    "split": lambda x, sizes, axis: np.split(x, np.cumsum(sizes)[:-1], axis),
+    "unstack": lambda x, axis: [each.squeeze(axis) for each in np.split(x, x.shape[axis], axis)],
+    "slice": lambda x, start_indices, limit_indices, strides: x[
+        *map(slice, start_indices, limit_indices, strides or [1] * x.ndim), ...
+    ],
+    "broadcast_in_dim": lambda x, shape, broadcast_dimensions, **_: np.broadcast_to(
+        np.expand_dims(x, tuple(set(range(len(shape))) - set(broadcast_dimensions))), shape
+    ),
+}
+_REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "and": "and", "or": "or"}
+
+
+def _each(function: Callable[..., Any], *operands: Array) -> np.ndarray:
+    together = np.broadcast_arrays(*map(in_registers, operands))
+    return from_scalars(list(map(function, *(each.flat for each in together))), together[0].shape)
+
+
+def _along(function: Callable[[list[Any]], Any], array: Array, axes: Sequence[int]) -> np.ndarray:
+    moved = np.moveaxis(in_registers(array), axes, range(-len(axes), 0))
+    kept = moved.shape[: moved.ndim - len(axes)]
+    return from_scalars([function(list(moved[*index, ...].flat)) for index in np.ndindex(kept)], kept)
+
+
+def _arg_best(test: str, dtype: Any, index_dtype: Any, row: list[Any]) -> Any:
+    """The first of the best, or of the NaNs."""
+    index, top = constant(0, index_dtype), row[0]
+    for number, value in enumerate(row[1:], 1):
+        no_better = arith.ori(apply(test, dtype, value, top), apply("ne", dtype, top, top))
+        index, top = arith.select(no_better, index, constant(number, index_dtype)), arith.select(no_better, top, value)
+    return index
+
+
+def _as_indices(array: Array, aval: Any) -> np.ndarray:
+    return _each(lambda index: convert(index, aval.dtype, np.int32), array)
+
+
+def _windows(
+    shape: Sequence[int], indices: np.ndarray, values: Sequence[int], sizes: Sequence[int], numbers: Sequence[Any]
+) -> Iterator[tuple[Any, Any]]:
+    """For each value of a gather or a scatter, its place in the array, and whether its window lies within that."""
+    window_axes, collapsed, index_map, batched, batched_indices = numbers
+    spanned = [axis for axis in range(len(shape)) if axis not in (*collapsed, *batched)]
+
+    @functools.cache
+    def window(row: tuple[int, ...]) -> Window:
+        starts = dict(zip(index_map, indices[row], strict=True))
+        starts |= {axis: constant(row[other]) for axis, other in zip(batched, batched_indices, strict=True)}
+        return Window.at(shape, [starts.get(axis, constant(0)) for axis in range(len(shape))], sizes)
+
+    for position in np.ndindex(*values):
+        offsets = np.zeros(len(shape), int)
+        offsets[spanned] = [position[axis] for axis in window_axes]
+        own = window(tuple(at for axis, at in enumerate(position) if axis not in window_axes))
+        yield own.place(offsets), own.unmoved
+
+
+def _gather(equation: Any, array: Array, indices: Array) -> np.ndarray:
+    params, aval = equation.params, equation.outvars[0].aval
+    indices = _as_indices(indices, equation.invars[1].aval)
+    values = []
+    for place, within in _windows(array.shape, indices, aval.shape, params["slice_sizes"], params["dimension_numbers"]):
+        value, fills = arrays.read(array, place), params["mode"] == jax.lax.GatherScatterMode.FILL_OR_DROP
+        values.append(arith.select(within, value, constant(params["fill_value"], aval.dtype)) if fills else value)
+    return from_scalars(values, aval.shape)
+
+
+def _scatter(equation: Any, array: Array, indices: Array, updates: Array) -> Array:
+    numbers, combine = equation.params["dimension_numbers"], equation.primitive.name.partition("-")[2]
+    sides, single = iter(updates.shape[axis] for axis in numbers[0]), (*numbers[1], *numbers[3])
+    sizes = [1 if axis in single else next(sides) for axis in range(len(array.shape))]
+    windows = _windows(array.shape, _as_indices(indices, equation.invars[1].aval), updates.shape, sizes, numbers)
+    clips = equation.params["mode"] == jax.lax.GatherScatterMode.CLIP
+    for (place, within), value in zip(windows, in_registers(updates).flat, strict=True):
+        if combine:
+            value = apply(combine, equation.outvars[0].aval.dtype, arrays.read(array, place), value)
+        array = arrays.written(array, Write(constant(True, bool) if clips else within, place, value))
+    return array
+
+
+def _slice_places(equation: Any, shape: Sequence[int], starts: Sequence[Array], sizes: Sequence[int]) -> list[Any]:
+    arrays.check_small(sizes)
+    corner = [_as_indices(start, equation.invars[-1].aval).item() for start in starts]
+    return list(map(Window.at(shape, corner, sizes).place, np.ndindex(*sizes)))
+
+
+@functools.cache
+def _random_rule(name: str, *static: Any, **dtypes: Any) -> Any:
+    """One of the generator's own functions, traced for one key's two words."""
+    examples = (jax.ShapeDtypeStruct((2,) * (role == "key"), dtype) for role, dtype in dtypes.items())
+    return jax.make_jaxpr(lambda *given: random.RULES[name](*given, *static))(*examples)
+
+
+def _carried(values: Sequence[Array]) -> list[Any]:
+    return [scalar for value in values if not isinstance(value, Table) for scalar in value.flat]
+
+
+def _replaced(values: Sequence[Array], scalars: Sequence[Any]) -> list[Array]:
+    """The values with new scalars, and each table as it now stands in memory."""
+    rest = iter(scalars)
+    return [
+        Table(value.memory, value.shape, value.memory.version)
+        if isinstance(value, Table)
+        else from_scalars(list(itertools.islice(rest, value.size)), value.shape)
+        for value in values
+    ]
+
+
+def store_in_place(old: Sequence[Array], new: Sequence[Array]) -> list[Array]:
+    """`new`, with each of its tables stored where that of `old` is."""
+    loaded = [
+        after if isinstance(before, Table) else in_registers(after) for before, after in zip(old, new, strict=True)
+    ]
+    for before, after in zip(old, new, strict=True):
+        if isinstance(before, Table) and not (isinstance(after, Table) and after.memory is before.memory):
+            raise Unsupported("a table that is replaced as a whole")
+    stored = [value.stored() if isinstance(value, Table) else value for value in loaded]
+    for table in (value for value in stored if isinstance(value, Table)):
+        table.check_current()
+    return stored
+
+
+@dataclasses.dataclass(frozen=True)
+class Interpreter:
+    """Emits at MLIR's current insertion point. `table` gives a large constant's."""
+
+    table: Callable[[Any], Table]
+
+    def _constant(self, value: Any, aval: Any) -> Array:
+        if math.prod(aval.shape) > arrays.MOST_LOADED:
+            return self.table(value)
+        if is_key(aval.dtype) or isinstance(value, jax.core.Tracer):
+            raise Unsupported("a key or a traced value that a function closes over")
+        return from_scalars([constant(each, aval.dtype) for each in np.asarray(value).flat], aval.shape)
+
+    def call(self, traced: Any, *arguments: Array) -> list[Array]:
+        jaxpr = traced.jaxpr
+        known = dict(zip(jaxpr.invars, arguments, strict=True))
+        for variable, value in zip(jaxpr.constvars, traced.consts, strict=True):
+            known[variable] = self._constant(value, variable.aval)
+
+        def read(atom: Any) -> Array:
+            return self._constant(atom.val, atom.aval) if isinstance(atom, Literal) else known[atom]
+
+        for equation in jaxpr.eqns:
+            results = self._equation(equation, *map(read, equation.invars))
+            known |= zip(equation.outvars, results if isinstance(results, list) else [results], strict=True)
+        return list(map(read, jaxpr.outvars))
+
+    def _equation(self, equation: Any, *operands: Any) -> Any:
+        name, params = equation.primitive.name, equation.params
+        if equation.effects:
+            raise Unsupported(f"the effects of {name}")
+        if name in _CALLS:
+            return self.call(params[_CALLS[name]], *operands)
+        if name in _IDENTITIES:
+            return list(operands)
+        if name in ("while", "scan", "cond"):
+            return getattr(self, f"_{name}")(equation, *operands)
+        out = equation.outvars[0].aval
+        match name, operands:
+            case _, [Table() as table] if name in _RESHAPES and table.size == out.size and not params.get("dimensions"):
+                return dataclasses.replace(table, shape=out.shape)
+            case "squeeze", [Table() as table]:
+                return dataclasses.replace(table, shape=out.shape)
+            case "broadcast_in_dim", [np.ndarray(size=1) as one] if out.size > arrays.MOST_SCALARS:
+                return _REARRANGEMENTS[name](one, **params)  # a view, for the condition of a choice of tables
+            case "select_n", [np.ndarray() as which, Table() as one, Table() as other] if len(set(which.flat)) == 1:
+                return arrays.either(convert(which.flat[0], equation.invars[0].aval.dtype, bool), one, other)
+            case "dynamic_update_slice", [array, update, *starts]:
+                places = _slice_places(equation, array.shape, starts, update.shape)
+                writes = map(Write, itertools.repeat(constant(True, bool)), places, in_registers(update).flat)
+                return functools.reduce(arrays.written, writes, array)
+            case "scatter" | "scatter-add" | "scatter-mul" | "scatter-max" | "scatter-min", _:
+                return _scatter(equation, *operands)
+        arrays.check_small(out.shape)
+        return self._computed(equation, out, *operands)
+
+    def _computed(self, equation: Any, out: Any, *operands: Any) -> Any:
+        """The primitives whose results are in registers."""
+        name, params = equation.primitive.name, equation.params
+        dtype = equation.invars[0].aval.dtype if operands else out.dtype
+        if name in ELEMENTWISE and (name != "bitcast_convert_type" or dtype.itemsize == out.dtype.itemsize):
+            return _each(functools.partial(apply, name, dtype, **params), *operands)
+        match name.partition("_"), operands:
+            case ("slice", *_), [Table() as table]:
+                places = _REARRANGEMENTS[name](np.arange(table.size).reshape(table.shape), **params)
+                return _each(lambda place: table.read(constant(place)), places)
+            case _ if name in _REARRANGEMENTS:
+                return _REARRANGEMENTS[name](*map(in_registers, operands), **params)
+            case ("iota", *_), _:
+                return _each(lambda index: constant(index, dtype), np.indices(out.shape)[params["dimension"]])
+            case ("dynamic", _, "slice"), [array, *starts]:
+                places = _slice_places(equation, array.shape, starts, out.shape)
+                return from_scalars([arrays.read(array, place) for place in places], out.shape)
+            case ("gather", *_), _:
+                return _gather(equation, *operands)
+            case ("reduce", _, how), [array] if how in _REDUCTIONS:
+                combine = functools.partial(apply, _REDUCTIONS[how], dtype)
+                empty = [constant(how in ("prod", "and"), dtype)]  # JAX refuses the max and min of nothing
+                return _along(lambda row: functools.reduce(combine, row or empty), array, params["axes"])
+            case ("argmax" | "argmin", *_), [array]:
+                test = "le" if name == "argmax" else "ge"
+                return _along(functools.partial(_arg_best, test, dtype, out.dtype), array, params["axes"])
+            case ("cumsum", *_), [array] if not params["reverse"]:
+                add = np.frompyfunc(functools.partial(apply, "add", dtype), 2, 1)
+                return add.accumulate(in_registers(array), params["axis"])
+            case ("random", _, "seed" | "fold_in" | "split" | "bits" as rule), _:
+                return self._random(rule, equation, out, *operands)
+        raise Unsupported(name)
+
+    def _random(self, rule: str, equation: Any, out: Any, keys: Array, *index: Array) -> np.ndarray:
+        params, dtypes = equation.params, [each.aval.dtype for each in equation.invars]
+        if (out.dtype if rule == "seed" else dtypes[0]) != jax.eval_shape(random.seed_key, 0).dtype:
+            raise Unsupported("keys of another generator")
+        roles = (
+            {"seed": dtypes[0]}
+            if rule == "seed"
+            else dict(zip(("key", "index"), (np.uint32, *dtypes[1:]), strict=False))
+        )
+        static = [params[name] for name in ("bit_width", "shape") if name in params]
+        traced, half = _random_rule({"bits": "random_bits"}.get(rule, rule), *static, **roles), constant(32, np.uint64)
+
+        def words(key: Any) -> np.ndarray:
+            return from_scalars([convert(each, np.uint64, np.uint32) for each in (arith.shrui(key, half), key)], (2,))
+
+        def state(words: list[Any]) -> Any:
+            high, low = (convert(word, np.uint32, np.uint64) for word in words)
+            return arith.ori(arith.shli(high, half), low)
+
+        results = []
+        for given in np.broadcast(*map(in_registers, (keys, *index))):
+            first, *others = (from_scalars([each], ()) for each in given)
+            (result,) = self.call(traced, first if rule == "seed" else words(first.item()), *others)
+            results += list(in_registers(result if rule == "bits" else _along(state, result, [-1])).flat)
+        return from_scalars(results, out.shape)
+
+    def _loop(
+        self,
+        going: Callable[[list[Array]], Any],
+        turn: Callable[[list[Array]], list[Array]],
+        carry: Sequence[Array],
+        constants: Sequence[Array],
+    ) -> list[Array]:
+        carry = store_in_place(carry, carry)
+        types = [scalar.type for scalar in _carried(carry)]
+        loop = scf.WhileOp(types, _carried(carry))
+        with ir.InsertionPoint(test := loop.before.blocks.append(*types)):
+            scf.condition(self._unchanging(carry, going, _replaced(carry, test.arguments)), test.arguments)
+        with ir.InsertionPoint(body := loop.after.blocks.append(*types)):
+            scf.yield_(_carried(store_in_place(carry, turn(_replaced(carry, body.arguments)))))
+        for table in (value for value in constants if isinstance(value, Table)):
+            table.check_current()
+        return _replaced(carry, loop.results)
+
+    def _unchanging(self, values: Sequence[Array], emit: Callable[..., Any], *arguments: Any) -> Any:
+        """`emit(*arguments)`, which must leave the tables among `values` as they are."""
+        result = emit(*arguments)
+        for table in (value for value in values if isinstance(value, Table)):
+            table.check_current()
+        return result
+
+    def _while(self, equation: Any, *operands: Array) -> list[Array]:
+        params = equation.params
+        first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+        if params["cond_jaxpr"].out_avals[0].shape:
+            raise Unsupported("a vmapped while loop")
+        return self._loop(
+            lambda carry: in_registers(self.call(params["cond_jaxpr"], *operands[:first], *carry)[0]).item(),
+            lambda carry: self.call(params["body_jaxpr"], *operands[first:second], *carry),
+            operands[second:],
+            operands[:second],
+        )
+
+    def _scan(self, equation: Any, *operands: Array) -> list[Array]:
+        body, length = equation.params["jaxpr"], equation.params["length"]
+        inside, outside = (*body.jaxpr.invars, *body.jaxpr.outvars), (*equation.invars, *equation.outvars)
+        if any(inner.aval.shape != outer.aval.shape for inner, outer in zip(inside, outside, strict=True)):
+            raise Unsupported("a scan over arrays")
+        constants = operands[: len(operands) - len(equation.outvars)]
+        return self._loop(
+            lambda carry: apply("lt", np.int32, carry[0].item(), constant(length)),  # type: ignore[union-attr]
+            lambda carry: [
+                _each(lambda turns: arith.addi(turns, constant(1)), carry[0]),
+                *self.call(body, *constants, *carry[1:]),
+            ],
+            [from_scalars([constant(0)], ()), *operands[len(constants) :]],
+            constants,
+        )[1:]
+
+    def _cond(self, equation: Any, index: np.ndarray, *operands: Array) -> list[Array]:
+        """Each branch is a loop of at most one turn."""
+        results = [self._constant_zeros(each.aval) for each in equation.outvars]
+        for number, branch in enumerate(equation.params["branches"]):
+            taken = _each(lambda index, number=number: apply("eq", np.int32, index, constant(number)), index)
+            results = self._loop(
+                lambda carry: carry[0].item(),  # type: ignore[union-attr]
+                lambda _, branch=branch: [from_scalars([constant(False, bool)], ()), *self.call(branch, *operands)],  # type: ignore[misc]
+                [taken, *results],
+                operands,
+            )[1:]
+        return results
+
+    def _constant_zeros(self, aval: Any) -> Array:
+        arrays.check_small(aval.shape)
+        return from_scalars([constant(0, np.uint64 if is_key(aval.dtype) else aval.dtype)] * aval.size, aval.shape)
