@@ -134,12 +134,15 @@ def deep_ones_slow(names):
 
 
 def compile_key(learner, env, episodes=1):
+    from hrl_jax.backend.tuning import Backend
     from hrl_jax.storage.jobs import Job
     from hrl_jax.training.evaluation import Evaluation
     from hrl_jax.training.program import CompileKey
 
     job = Job(learner, as_spec(env))
-    return CompileKey.of(job.spaces, Evaluation(("sme", "me"), episodes), job.config, jax.local_devices(), 50)
+    return CompileKey.of(
+        job.spaces, Evaluation(("sme", "me"), episodes), job.config, Backend.of(jax.local_devices()), 50
+    )
 
 
 def spaces_of(env):

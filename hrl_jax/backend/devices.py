@@ -1,15 +1,33 @@
-"""Sharing the rows of a block among devices."""
+"""Sharing the rows of a block, or their environments, among devices."""
 
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from hrl_jax.backend.tuning import Backend
 
 
-def on_each_device(function: Callable[..., Any], sharding: Any) -> Callable[..., Any]:
+def _sharding(backend: Backend, *axes: str | None) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(backend.devices), "devices"), PartitionSpec(*axes))
+
+
+def row_sharding(backend: Backend) -> NamedSharding:
+    return _sharding(backend) if backend.shares_envs else _sharding(backend, "devices")
+
+
+def by_env(tree: Any, backend: Backend) -> Any:
+    """Arrays [run, env, ...], shared out if the backend does that. XLA then shares out all that follows from them."""
+    return jax.lax.with_sharding_constraint(tree, _sharding(backend, None, "devices")) if backend.shares_envs else tree
+
+
+def on_each_device(function: Callable[..., Any], backend: Backend) -> Callable[..., Any]:
     """`function` of each device's own rows. Plain sharding would have all wait for each other in every loop's turn."""
-    if (devices := sharding.mesh.size) == 1:
+    sharding, devices = row_sharding(backend), backend.shards
+    if devices == 1:
         return function
 
     def mapped(*arguments: Any) -> Any:

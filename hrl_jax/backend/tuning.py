@@ -16,7 +16,7 @@ from hrl_jax.backend import convolution, kernel
 from hrl_jax.backend.threads.instructions import Unsupported
 from hrl_jax.backend.threads.launch import thread_per_row
 from hrl_jax.core import tables
-from hrl_jax.core.errors import match_name
+from hrl_jax.core.errors import InputError, match_name
 
 SWITCH = "HRL_JAX_TUNING"
 
@@ -52,11 +52,22 @@ class Backend:
 
     devices: tuple[Any, ...]
     tuned: bool
+    shares_envs: bool = False  # each device has every run, and a share of its environments
 
     @classmethod
-    def of(cls, devices: Any) -> "Backend":
+    def of(cls, devices: Any, shard: str = "seeds") -> "Backend":
         wanted = match_name(os.environ.get(SWITCH) or "on", ("on", "off"), f"value of {SWITCH}") == "on"
-        return cls(tuple(devices), wanted)
+        by_envs = match_name(shard, ("seeds", "envs"), "shard") == "envs" and len(devices) > 1
+        return cls(tuple(devices), wanted, by_envs)
+
+    @property
+    def shards(self) -> int:
+        """The parts that a block's rows are cut into."""
+        return 1 if self.shares_envs else len(self.devices)
+
+    def check_envs(self, envs: int) -> None:
+        if self.shares_envs and envs % len(self.devices):
+            raise InputError(f"to shard envs, num_envs must be a multiple of {len(self.devices)} devices, not {envs:,}")
 
     @property
     def on_cpu(self) -> bool:
@@ -65,7 +76,7 @@ class Backend:
     @property
     def in_lanes(self) -> bool:
         """Whether runs take turns in a CPU's vector lanes."""
-        return self.tuned and self.on_cpu
+        return self.tuned and self.on_cpu and not self.shares_envs
 
     @property
     def on_nvidia(self) -> bool:

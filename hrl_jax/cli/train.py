@@ -93,7 +93,9 @@ def run(
     block_size: Annotated[str | None, number("Runs in a block.")] = None,
     memory: Annotated[str | None, option("The most to use on each device, such as 4GB.")] = None,
     devices: Annotated[str | None, number("Local devices to use; all by default.")] = None,
+    shard: Annotated[str | None, option("What they share out: seeds, by default, or the envs of each.")] = None,
     threads: Annotated[str | None, number("Blocks at once on a CPU; one for each core by default.")] = None,
+    processes: Annotated[str | None, number("How many share the run folder, such as the tasks of a job array.")] = None,
     checkpoint_s: Annotated[str | None, number("Seconds between saves of an unfinished block; 30 by default.")] = None,
     distributed: Annotated[
         bool, option("Join the cluster's other processes through jax.distributed.", "--distributed")

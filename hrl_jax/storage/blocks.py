@@ -2,12 +2,11 @@
 
 import contextlib
 import functools
-import io
 import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import h5netcdf
 import h5py
@@ -43,6 +42,7 @@ class Header(NamedTuple):
     timing: Timing
     logs: int = 0  # the length of the log dimension
     kept: bool = False  # whether it has a checkpoint although it is complete
+    rows: int = 0  # that its program had, on which rounding depends where runs are stepped together; 0 if it does not
 
 
 def _layout(array: np.ndarray) -> dict[str, Any]:
@@ -57,11 +57,12 @@ def _is_key(leaf: Any) -> bool:
     return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def to_host(tree: Any, rows: int) -> dict[str, np.ndarray]:
-    """Copies of the first rows of a tree's leaves, by name, in types that HDF5 has."""
+def to_host(tree: Any, rows: int, lasting: bool = True) -> dict[str, np.ndarray]:
+    """The first rows of a tree's leaves, by name, in types that HDF5 has. Only `lasting` ones outlive training."""
 
     def plain(leaf: Any) -> np.ndarray:
-        array = np.array(np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)[:rows])
+        array = np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)[:rows]
+        array = array.copy() if lasting else array
         return array.view(f"u{array.itemsize}") if array.dtype.kind == "V" else array
 
     return {name: plain(leaf) for name, leaf in named_leaves(tree).items()}
@@ -86,10 +87,10 @@ def _same(one: np.ndarray, other: np.ndarray) -> bool:
     return one.dtype == other.dtype and np.array_equal(one, other)
 
 
-def encode(header: Header, variables: Variables, groups: Mapping[str, Mapping[str, np.ndarray]]) -> memoryview:
-    """A block file's bytes. HDF5 writes to memory, because it does not recover from a full disk."""
-    buffer = io.BytesIO()
-    with h5netcdf.File(buffer, "w") as file:
+def write_block(
+    stream: IO[bytes], header: Header, variables: Variables, groups: Mapping[str, Mapping[str, np.ndarray]]
+) -> None:
+    with h5netcdf.File(stream, "w") as file:
         file.dimensions = {
             name: size for names, array in variables.values() for name, size in zip(names, array.shape, strict=True)
         }
@@ -97,7 +98,7 @@ def encode(header: Header, variables: Variables, groups: Mapping[str, Mapping[st
             kind = h5py.string_dtype() if array.dtype == object else array.dtype
             file.create_variable(name, dimensions, kind, data=array, **_layout(array))
         file.attrs["header"] = json.dumps(header._asdict() | {"timing": header.timing._asdict()})
-    with h5py.File(buffer, "r+") as file:
+    with h5py.File(stream, "r+") as file:
         agents = groups["agents"]
         for name, arrays in groups.items():
             group = file.create_group(name)
@@ -107,7 +108,6 @@ def encode(header: Header, variables: Variables, groups: Mapping[str, Mapping[st
                     group[leaf] = file["agents"][twin]  # a link, so that weights are stored once
                 else:
                     group.create_dataset(leaf, data=array, **_layout(array))
-    return buffer.getbuffer()
 
 
 class BlockFile:

@@ -1,12 +1,15 @@
 """Paths, atomic writes and locks of a run folder."""
 
 import contextlib
+import errno
+import io
 import os
 import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import filelock
 
@@ -22,6 +25,31 @@ def _writing(path: Path) -> Iterator[None]:
         raise StorageError(
             f"cannot write {path}: {error.strerror or error}. What was saved is kept; repeat the call to go on"
         ) from None
+
+
+class _Draft(io.FileIO):
+    """Keeps a failure to itself until it is asked, because HDF5 does not recover from one, such as a full disk."""
+
+    failure: OSError | None = None
+
+    @contextlib.contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.failure = self.failure or error
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        with self._noting_failure():
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        return len(whole)
+
+    def truncate(self, size: Any = None) -> int:
+        with self._noting_failure():
+            super().truncate(size)
+        return size
 
 
 class Folder:
@@ -50,20 +78,36 @@ class Folder:
             for name in ("blocks", "locks"):
                 (self.path / name).mkdir(parents=True, exist_ok=True)
 
-    def write(self, path: Path, data: bytes | memoryview) -> None:
-        """Replaces a file in one step. The caller holds its lock, so one draft name is enough."""
-        with _writing(path), replacing(path) as draft, draft.open("wb") as file:
-            file.write(data)
-            file.flush()
+    @contextlib.contextmanager
+    def replacing(self, path: Path) -> Iterator[io.FileIO]:
+        """A file to write, which then takes the place of `path`. The caller holds its lock, so one draft is enough."""
+        with _writing(path), replacing(path) as draft, _Draft(draft, "w+") as file:
+            try:
+                yield file
+            finally:
+                if file.failure:
+                    raise file.failure
             if not self.temporary:
                 os.fsync(file.fileno())
+
+    def write(self, path: Path, data: bytes) -> None:
+        with self.replacing(path) as file:
+            file.write(data)
 
     @contextlib.contextmanager
     def claim(self, name: str, wait: bool = False) -> Iterator[bool]:
         """Whether this thread now holds the lock. The system frees the locks of a process that dies."""
-        lock = filelock.FileLock(self.path / "locks" / name)
+        lock = filelock.FileLock(self.path / "locks" / name, fallback_to_soft=False)
         with _writing(self.path / "locks" / name), contextlib.suppress(filelock.Timeout):
-            lock.acquire(blocking=wait)
+            try:
+                lock.acquire(blocking=wait)
+            except OSError as error:
+                if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                    raise
+                raise InputError(
+                    f"the file system of {self.path} has no flock, without which a killed process would hold its "
+                    "blocks for ever; choose another out, or have it mounted with flock"
+                ) from None
         try:
             yield lock.is_locked
         finally:

@@ -11,7 +11,8 @@ import numpy as np
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.stored import named_leaves
 from hrl_jax.parts.schedules import Elapsed
-from hrl_jax.storage.blocks import BlockFile, Header, Timing, encode, from_host, to_host
+from hrl_jax.storage.blocks import BlockFile, Header, Timing, from_host, to_host, write_block
+from hrl_jax.storage.folder import Folder
 from hrl_jax.storage.jobs import Job, stack_configs
 from hrl_jax.storage.manifest import Span, from_ranges
 from hrl_jax.storage.migrations import migrated_checkpoint
@@ -31,7 +32,8 @@ _COPIED_BYTES_PER_FRAME = 4096
 
 def padded(tree: Any, rows: int) -> Any:
     """A tree's leaves filled up to `rows` with copies of their first row."""
-    return jax.tree.map(lambda leaf: leaf[np.arange(rows) * (np.arange(rows) < len(leaf))], tree)
+    order = np.arange(rows)
+    return jax.tree.map(lambda leaf: leaf if len(leaf) == rows else leaf[order * (order < len(leaf))], tree)
 
 
 def _lasting(runs: Run) -> Run:
@@ -133,7 +135,7 @@ class Block:
         allowance = max(program.allowance, nbytes(self.compile_key.run) // _COPIED_BYTES_PER_FRAME * program.queued)
         frames = np.where(working, np.minimum(counts.frames + allowance, goal.frames), 0)
         # Slow learners go first, so that the last runs in the lanes are short ones.
-        order = np.where(working, -counts.frames, 1).reshape(len(self.compile_key.backend.devices), -1)
+        order = np.where(working, -counts.frames, 1).reshape(self.compile_key.backend.shards, -1)
         queue = order.argsort(axis=1, kind="stable").astype(np.int32).ravel()
         budgets = protocol.count(segment.budget), protocol.count(protocol.first_size)
         limits = Limits(Count(frames, goal.episodes), *budgets, math.ceil(segment.budget / max(protocol.logs, 1)))
@@ -177,7 +179,7 @@ class Block:
                 self.history.snapshots.append(to_host(self.agents, self.size))
         self.segments, self._go_back = self.segments + 1, self._uncut is not None
 
-    def encode(self) -> memoryview:
+    def save(self, folder: Folder, name: str) -> None:
         frames, episodes = (count[: self.size] for count in self.counts())
         width = int(episodes.max()) * self.protocol.records
         by_run = {"job": self.jobs, "seed": self.seeds, "frames": frames, "episodes": episodes}
@@ -185,13 +187,15 @@ class Block:
         variables = {name: (("run",), values) for name, values in by_run.items()} | self.history.variables(
             episodes, width
         )
-        groups = {"agents": to_host(self.agents, self.size)}
+        groups = {"agents": to_host(self.agents, self.size, lasting=False)}
         groups |= {f"snapshots/{number}": snapshot for number, snapshot in enumerate(self.history.snapshots)}
         if self.keep or not self.complete:
-            groups["checkpoint"] = self._uncut or to_host(_lasting(self.runs), self.size)
+            groups["checkpoint"] = self._uncut or to_host(_lasting(self.runs), self.size, lasting=False)
         timing, logs = Timing(int(frames.sum()), **self.seconds), self.history.logs.shape[1]
         header = Header(self.complete, self.segments, width, list(variables), timing, logs, self.keep and self.complete)
-        return encode(header, variables, groups)
+        header = header._replace(rows=0 if self.compile_key.backend.in_lanes else self.program.rows)
+        with folder.replacing(folder.block(name)) as file:
+            write_block(file, header, variables, groups)
 
     def _load(self, checkpoint: dict[str, np.ndarray]) -> None:
         like = self.compile_key.run

@@ -69,6 +69,7 @@ def estimate(runner: Runner) -> Estimate:
     trials = {compile_key: _trial(runner, compile_key) for compile_key in left}
     blocks = sum(math.ceil(runs / runner.sizes[compile_key]) for compile_key, runs in left.items())
     workers = max(min(machine.workers, blocks), 1)
+    at_once = max(min(machine.workers * machine.processes, blocks), 1)
     return Estimate(
         runs=sum(left.values()),
         blocks=blocks,
@@ -76,9 +77,13 @@ def estimate(runner: Runner) -> Estimate:
         compilations=len(left),
         memory=workers
         * max(
-            (sizing.device_bytes(compile_key, protocol, runner.sizes[compile_key]) for compile_key in left), default=0
+            (
+                sizing.device_bytes(compile_key, protocol, runner.sizes[compile_key], runner.starts)
+                for compile_key in left
+            ),
+            default=0,
         ),
         disk=sum(runs * runner.bytes_of_run(compile_key, trials[compile_key][1]) for compile_key, runs in left.items()),
-        seconds=runner.setup_s + sum(runs * trials[compile_key][0] for compile_key, runs in left.items()) / workers,
+        seconds=runner.setup_s + sum(runs * trials[compile_key][0] for compile_key, runs in left.items()) / at_once,
         device=runner.request.manifest.setups[0]["device"],
     )

@@ -95,7 +95,7 @@ def evaluate(
                 "eval_episodes": record["eval_episodes"] if unchanged else sampled_episodes([job], protocol)[0],
                 "optimal_steps": optimum(job.env_spec),
             }
-        compile_keys[name] = compile_key_of(job, records[name], machine.devices, 0, False)
+        compile_keys[name] = compile_key_of(job, records[name], machine.backend, 0, False)
         for block, positions, _ in runs.reader.locate(name, runs.seeds):
             if runs.reader.headers[block].segments == old.segments:
                 from_host(agents.stored_states(runs, name, runs.seeds[positions[:1]]), compile_keys[name].agent)
@@ -125,7 +125,7 @@ def evaluate(
             )
             block.adopt(state=state, spent=Count(frames, episodes), diverged=diverged)
             block.end_segment(block.evaluate(old.timetable[-1].number, old.first_size))
-        folder.write(folder.block(name), block.encode())
+        block.save(folder, name)
 
     settings = [s._replace(deployment=extra[0]) if extra else s for s in runs.manifest.settings]
     manifest = dataclasses.replace(
@@ -136,7 +136,7 @@ def evaluate(
         settings=settings,
         jobs=records,
         blocks=blocks,
-        setups=[current_setup(machine.devices)],
+        setups=[current_setup(machine.backend.devices)],
     )
     folder.create()
     with folder.claim("manifest", wait=True):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hrl_jax import exact
+from hrl_jax.backend.tuning import Backend
 from hrl_jax.core.describe import describe, digest, portable
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import seed_key
@@ -75,9 +76,9 @@ def optimum(env_spec: EnvSpec) -> float | None:
     return steps if math.isfinite(steps) else None
 
 
-def compile_key_of(job: Job, record: dict[str, Any], devices: Any, logs: int, records: bool) -> CompileKey:
+def compile_key_of(job: Job, record: dict[str, Any], backend: Backend, logs: int, records: bool) -> CompileKey:
     return CompileKey.of(
-        job.spaces, Evaluation(tuple(record["modes"]), record["eval_episodes"]), job.config, devices, logs, records
+        job.spaces, Evaluation(tuple(record["modes"]), record["eval_episodes"]), job.config, backend, logs, records
     )
 
 
@@ -91,7 +92,7 @@ def make_request(
     grid: Grid,
     seeds: np.ndarray,
     protocol: ExperimentProtocol,
-    devices: Any,
+    backend: Backend,
     stored: Manifest | None,
     phases: tuple[Phase, ...] = (),
     init: WarmStart | None = None,
@@ -103,7 +104,7 @@ def make_request(
             f"{len(points):,} settings of {len(seeds):,} seeds are too many; the limit is {MAX_RUNS:,} runs"
         )
     manifest = Manifest(protocol, grid.base(), {key: list(labels) for key, labels in grid.values.items()})
-    manifest.seeds, manifest.setups = as_ranges(np.sort(seeds)), [current_setup(devices)]
+    manifest.seeds, manifest.setups = as_ranges(np.sort(seeds)), [current_setup(backend.devices)]
     manifest.listed, manifest.start = grid.listed, {"phases": describe(phases) or None, "init": describe(init)}
     deployments = [point.job.framework.deployment.name for point in points]
     modes = list(dict.fromkeys(["sme", "me", *protocol.modes, *deployments]))
@@ -115,6 +116,7 @@ def make_request(
     new = collections.defaultdict(list)
     for (labels, job, ignored), deployment in zip(points, deployments, strict=True):
         job.check_env()
+        backend.check_envs(job.learner.num_envs)
         alike = known[digest(portable(job.description))]
         name = next((name for name, entry in alike.items() if _serves(job, deployment, *entry)), "")
         if not name:
@@ -125,7 +127,7 @@ def make_request(
                 job.learner.check_mode(mode)
             name = digest([job.description, job.spaces.code, record["modes"], describe(protocol)])
             alike[name] = record, job.code
-            new[compile_key_of(job, record, devices, protocol.logs, protocol.records)].append(name)
+            new[compile_key_of(job, record, backend, protocol.logs, protocol.records)].append(name)
         jobs.setdefault(name, job)
         manifest.jobs[name] = alike[name][0] | {"training": job.description, "code": manifest.note_code(job.code)}
         manifest.settings.append(GridPoint(labels, name, deployment, ignored))
@@ -139,7 +141,7 @@ def make_request(
                 check_stages(jobs[name], protocol, manifest.jobs[name]["optimal_steps"])
     compile_keys = collections.defaultdict(list)
     for name, job in jobs.items():
-        compile_keys[compile_key_of(job, manifest.jobs[name], devices, protocol.logs, protocol.records)].append(name)
+        compile_keys[compile_key_of(job, manifest.jobs[name], backend, protocol.logs, protocol.records)].append(name)
     for compile_key, names in compile_keys.items() if init else ():
         init.check(compile_key, [jobs[name] for name in names], seeds)  # type: ignore[union-attr]
     return Request(manifest, jobs, seeds, dict(compile_keys), init)

@@ -1,6 +1,7 @@
 """Running a request's blocks to the end, alongside any other process that shares the folder."""
 
 import dataclasses
+import functools
 import threading
 import time
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from hrl_jax.core.errors import InputError
-from hrl_jax.storage.blocks import DamagedBlock, open_block
+from hrl_jax.storage.blocks import DamagedBlock, Header, open_block
 from hrl_jax.storage.conflicts import conflicts
 from hrl_jax.storage.folder import Folder
 from hrl_jax.storage.manifest import Manifest
@@ -53,15 +54,21 @@ class Runner:
     checkpoint_s: float
     callback: Callable[[pd.DataFrame], Any] | None
     bar: ProgressBar
-    keep_state: bool | None = None  # until the first plan decides
+    keep_state: bool | None = None  # as it was asked for
     setup_s: float = 0.0  # compilation that no block has been charged for yet
 
     def __post_init__(self) -> None:
         self.protocol = self.request.manifest.protocol
         self.planner = Planner(self.request, self.folder, self.machine)
+        self.starts = [self.request.init.function] if self.request.init else []
         self.sizes: dict[CompileKey, int] = {}
         self.clock, self.stop, self.lock = Clock(), threading.Event(), threading.Lock()
         self.signalled = threading.Event()  # unlike an error, which waits for the other blocks to be saved
+
+    @functools.cached_property
+    def keeps_states(self) -> bool:
+        """Decided, and warned of, only once there is work to do."""
+        return keeps_states(self.request, self.folder, self.keep_state)
 
     def work_left(self, manifest: Manifest) -> dict[CompileKey, int]:
         left = {compile_key: size_of(spans) for compile_key, spans in self.planner.unplanned(manifest).items()}
@@ -70,8 +77,9 @@ class Runner:
         return left
 
     def bytes_of_run(self, compile_key: CompileKey, episodes: float) -> int:
-        return sizing.stored_bytes(compile_key, self.protocol, episodes) + sizing.state_bytes(compile_key) * bool(
-            self.keep_state
+        return (
+            sizing.stored_bytes(compile_key, self.protocol, episodes)
+            + sizing.state_bytes(compile_key) * self.keeps_states
         )
 
     def disk_needed(self, left: dict[CompileKey, int]) -> int:
@@ -89,8 +97,6 @@ class Runner:
         left = {
             compile_key: runs for compile_key, runs in self.work_left(manifest).items() if compile_key not in self.sizes
         }
-        if left:
-            self.keep_state = keeps_states(self.request, self.folder, self.keep_state)
         if (needed := self.disk_needed(left)) > (free := self.folder.free_bytes()):
             raise InputError(
                 f"the results need at least {sizing.in_units(needed)} and {self.folder.path} has "
@@ -99,7 +105,7 @@ class Runner:
 
         def size(compile_key: CompileKey) -> int:
             runs = len(self.request.compile_keys[compile_key]) * len(self.request.seeds)
-            return sizing.block_size(compile_key, self.protocol, self.machine, runs, self.block_size)
+            return sizing.block_size(compile_key, self.protocol, self.machine, runs, self.block_size, self.starts)
 
         started = time.perf_counter()
         self.sizes |= zip(left, in_threads(size, left, self.machine.workers), strict=True)
@@ -138,7 +144,7 @@ class Runner:
                 header = header_of(self.folder, name, warn=mine)
                 if header and header.segments >= self.protocol.segments:
                     self.bar.report(name, size_of(manifest.blocks[name]), header.timing.frames)
-                elif mine and (block := self._open(name, manifest, compile_key, resume=header is not None)):
+                elif mine and (block := self._open(name, manifest, compile_key, header)):
                     self._finish(name, block)
                 return mine
         except Abandoned:
@@ -147,12 +153,11 @@ class Runner:
             self.stop.set()
             raise
 
-    def _open(self, name: str, manifest: Manifest, compile_key: CompileKey, resume: bool) -> Block | None:
+    def _open(self, name: str, manifest: Manifest, compile_key: CompileKey, saved: Header | None) -> Block | None:
         spans, jobs = manifest.blocks[name], self.request.jobs
-        block = Block(
-            compile_key, max(size_of(spans), self.sizes[compile_key]), self.protocol, spans, bool(self.keep_state)
-        )
-        if resume:
+        room = (saved and saved.rows) or max(size_of(spans), self.sizes[compile_key])
+        block = Block(compile_key, room, self.protocol, spans, self.keeps_states)
+        if saved:
             # A block that is under way goes on whole, even if this call asks for only some of its settings.
             alike = next(jobs[span.job] for span in spans if span.job in jobs)
             others = {job: alike.resembling(manifest.jobs[job]["training"]) for job in set(block.jobs) - set(jobs)}
@@ -170,9 +175,10 @@ class Runner:
             self.setup_s = 0.0
         with self.clock.charge(block.seconds, "compile_s"):
             interruptibly(
-                lambda: list(map(block.program.compiled, sizing.functions(compile_key, self.protocol))), self.signalled
+                lambda: list(map(block.program.compiled, sizing.functions(compile_key, self.protocol, self.starts))),
+                self.signalled,
             )
-        if not resume:
+        if not saved:
             with self.clock.charge(block.seconds, "train_s"):
                 interruptibly(lambda: self._begin(block), self.signalled)
         return block
@@ -186,7 +192,7 @@ class Runner:
         """Returns the time at which the next checkpoint is due."""
         started = time.perf_counter()
         with self.clock.charge({}, "saving"):
-            self.folder.write(self.folder.block(name), block.encode())
+            block.save(self.folder, name)
         now = time.perf_counter()
         return now + max(self.checkpoint_s, (now - started) / _SAVING_SHARE * (self.checkpoint_s > 0))
 

@@ -4,11 +4,12 @@ import dataclasses
 import math
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 
+from hrl_jax.backend.tuning import Backend
 from hrl_jax.core.errors import InputError, match_name
 from hrl_jax.core.settings import as_number
 from hrl_jax.storage.protocol import ExperimentProtocol
@@ -19,6 +20,7 @@ from hrl_jax.training.program import CompileKey, Program, nbytes
 
 _CPU_BLOCK = 1024  # runs: enough to keep the lanes full, and few enough to share out among cores
 _CPU_BLOCK_BYTES = 2**26
+_CHECKPOINT_BYTES = 6 * 10**9  # so that it is written within 20 s of a scheduler's warning
 _HOST_BLOCK_BYTES = 2**28  # of records and snapshots, for each thread on a CPU
 _SHORT_EPISODE = 16  # frames; a guess, for the room that records take under a frame budget
 _UNITS = {
@@ -52,29 +54,39 @@ def _free_bytes(device: Any) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class Machine:
-    devices: tuple[Any, ...]
+    backend: Backend
+    processes: int  # that share the sweep, this one included
     workers: int  # blocks in flight: on a CPU, one for each core
     device_bytes: int  # for all the blocks in flight on one device
     host_bytes: int
 
     @classmethod
-    def of(cls, devices: Any = None, memory: Any = None, threads: int | None = None) -> "Machine":
+    def of(
+        cls,
+        devices: Any = None,
+        memory: Any = None,
+        threads: int | None = None,
+        processes: int | None = None,
+        shard: str = "seeds",
+    ) -> "Machine":
         local = jax.local_devices()
         if not isinstance(devices, list | tuple):
             devices = local if devices is None else local[: as_number("devices", devices, int, 1, len(local))]
-        host, on_cpu = int(0.8 * available_bytes()), devices[0].platform == "cpu"
+        host, backend = int(0.8 * available_bytes()), Backend.of(devices, shard)
+        processes = jax.process_count() if processes is None else as_number("processes", processes, int, 1, 2**20)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        if on_cpu:
+        if backend.on_cpu:
             host = host if memory is None else as_bytes(memory)
             workers = max(cores // len(devices), 1) if threads is None else as_number("threads", threads, int, 1, 1024)
-            return cls(tuple(devices), workers, host // len(devices), host)
-        return cls(
-            tuple(devices), 1, int(0.8 * min(map(_free_bytes, devices))) if memory is None else as_bytes(memory), host
-        )
+            return cls(backend, processes, workers, host // len(devices), host)
+        free = int(0.8 * min(map(_free_bytes, devices))) if memory is None else as_bytes(memory)
+        return cls(backend, processes, 1, free, host)
 
 
-def functions(compile_key: CompileKey, protocol: ExperimentProtocol) -> list[Callable[..., Any]]:
-    return [programs.advance, *[programs.Evaluate(compile_key.evaluation)] * (protocol.evals > 0), programs.begin]
+def functions(compile_key: CompileKey, protocol: ExperimentProtocol, starts: Sequence[Any]) -> list[Callable[..., Any]]:
+    """Those that a block calls. `starts` are any that take over stored agents."""
+    evaluate = [programs.Evaluate(compile_key.evaluation)] * (protocol.evals > 0)
+    return [programs.advance, *evaluate, programs.begin, *starts]
 
 
 def stored_bytes(compile_key: CompileKey, protocol: ExperimentProtocol, episodes: float) -> int:
@@ -87,6 +99,13 @@ def stored_bytes(compile_key: CompileKey, protocol: ExperimentProtocol, episodes
         + logs
         + metrics * (protocol.records * episodes + protocol.evaluations * len(compile_key.evaluation.modes))
     )
+
+
+def host_bytes(compile_key: CompileKey, protocol: ExperimentProtocol, episodes: float) -> int:
+    """The most that one run takes on the host, which is as it is saved."""
+    # Records are copied into the file's layout. A GPU's runs are fetched, and a held one has a copy from before.
+    copies = (not compile_key.backend.on_cpu) + compile_key.config.learner.batched
+    return 2 * stored_bytes(compile_key, protocol, episodes) + copies * nbytes(compile_key.run)
 
 
 def state_bytes(compile_key: CompileKey) -> int:
@@ -103,10 +122,10 @@ def program_for(compile_key: CompileKey, runs: int) -> Program:
     return programs.program(compile_key.training, math.ceil(runs / compile_key.granule) * compile_key.granule)
 
 
-def device_bytes(compile_key: CompileKey, protocol: ExperimentProtocol, runs: int) -> int:
+def device_bytes(compile_key: CompileKey, protocol: ExperimentProtocol, runs: int, starts: Sequence[Any]) -> int:
     """What a block needs on each device, as the compiler reports it."""
     program = program_for(compile_key, runs)
-    return max(in_threads(program.memory, functions(compile_key, protocol), threads=3))
+    return max(in_threads(program.memory, functions(compile_key, protocol, starts), threads=3))
 
 
 def _refusal(what: str, needed: int, there: int, advice: str) -> InputError:
@@ -115,42 +134,49 @@ def _refusal(what: str, needed: int, there: int, advice: str) -> InputError:
 
 def check_fits(compile_key: CompileKey, protocol: ExperimentProtocol, machine: Machine, episodes: int) -> None:
     """Refuses, without compiling, a request whose smallest block is too large."""
-    if (needed := nbytes(compile_key.run) * compile_key.granule // len(machine.devices)) > machine.device_bytes:
+    if (needed := nbytes(compile_key.run) * compile_key.granule // machine.backend.shards) > machine.device_bytes:
         raise _refusal("the smallest block", needed, machine.device_bytes, "use a smaller learner or environment")
-    # A block's file is built in memory, beside the arrays that go into it.
-    if (needed := 2 * stored_bytes(compile_key, protocol, episodes)) > machine.host_bytes:
-        raise _refusal("what one seed records", needed, machine.host_bytes, "turn records or snapshots off")
+    if (needed := host_bytes(compile_key, protocol, episodes)) > machine.host_bytes:
+        advice = "turn records or snapshots off, or use a smaller learner"
+        raise _refusal("saving what one seed records", needed, machine.host_bytes, advice)
 
 
 def balanced(runs: int, size: int, machine: Machine, least: int) -> int:
     """The size of equal blocks of at most `size`, as many for each worker, that are not cut below `least`."""
-    rounds = math.ceil(runs / size / machine.workers)
-    return max(math.ceil(runs / rounds / machine.workers), min(least, size, runs))
+    workers = machine.workers * machine.processes
+    return max(math.ceil(runs / math.ceil(runs / size / workers) / workers), min(least, size, runs))
+
+
+def _largest_block(compile_key: CompileKey, protocol: ExperimentProtocol, machine: Machine) -> int:
+    """From the sizes of arrays alone."""
+    backend, granule, run = compile_key.backend, compile_key.granule, nbytes(compile_key.run)
+    episodes, on_device = (
+        protocol.episodes or protocol.size / _SHORT_EPISODE,
+        machine.device_bytes // machine.workers // 3,
+    )
+    stored = max(stored_bytes(compile_key, protocol, episodes), 1)
+    sizes = [backend.shards * on_device // run, _CHECKPOINT_BYTES // (run + stored)]
+    if backend.on_cpu:
+        sizes += [backend.shards * min(_CPU_BLOCK_BYTES // run, _CPU_BLOCK), _HOST_BLOCK_BYTES // stored]
+    on_host = machine.host_bytes * 2 // 3 // machine.workers // max(host_bytes(compile_key, protocol, episodes), 1)
+    return min(max(min(sizes) // granule, 1) * granule, max(on_host, 1))
 
 
 def block_size(
-    compile_key: CompileKey, protocol: ExperimentProtocol, machine: Machine, runs: int, asked: int | None
+    compile_key: CompileKey,
+    protocol: ExperimentProtocol,
+    machine: Machine,
+    runs: int,
+    asked: int | None,
+    starts: Sequence[Any],
 ) -> int:
-    """The most runs in a block. Compiles the kind's program, to measure it."""
+    """The most runs in a block. Compiles the key's program, to measure it."""
     room = machine.device_bytes // machine.workers
-    if asked is not None:
-        size = min(asked, runs)
+    if asked is None:
+        size = balanced(runs, _largest_block(compile_key, protocol, machine), machine, compile_key.granule)
     else:
-        devices, on_device = (
-            len(machine.devices),
-            min(room // 3, _CPU_BLOCK_BYTES) if compile_key.backend.on_cpu else room // 3,
-        )
-        size = max(devices * on_device // nbytes(compile_key.run) // compile_key.granule, 1) * compile_key.granule
-        size = min(size, _CPU_BLOCK * devices) if compile_key.backend.on_cpu else size
-        stored = max(stored_bytes(compile_key, protocol, protocol.episodes or protocol.size / _SHORT_EPISODE), 1)
-        host = machine.host_bytes // (3 * machine.workers)
-        size = min(
-            size,
-            max(_HOST_BLOCK_BYTES // stored, compile_key.granule) if compile_key.backend.on_cpu else size,
-            max(host // stored, 1),
-        )
-        size = balanced(runs, size, machine, compile_key.granule)
-    while (needed := device_bytes(compile_key, protocol, size)) * min(
+        size = min(asked, runs)
+    while (needed := device_bytes(compile_key, protocol, size, starts)) * min(
         machine.workers, math.ceil(runs / size)
     ) > machine.device_bytes:
         if asked is not None or size <= compile_key.granule:

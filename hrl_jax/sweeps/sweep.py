@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, cast
 
-import jax
 import pandas as pd
 
 from hrl_jax.analysis.runs import Runs
@@ -72,7 +71,9 @@ def sweep(
     block_size: int | None = None,
     memory: int | str | None = None,
     devices: Any = None,
+    shard: Literal["seeds", "envs"] = "seeds",
     threads: int | None = None,
+    processes: int | None = None,
     checkpoint_s: float = 30.0,
     callback: Callable[[pd.DataFrame], Any] | None = None,
     progress: bool | None = None,
@@ -109,7 +110,9 @@ def sweep(
         block_size: runs in a block, in place of what memory suggests.
         memory: the most to use on each device, in bytes or as text such as "4GB".
         devices: the local devices to use, or their number. The default is all.
+        shard: what those devices share out: the "seeds", or the "envs" of each seed, for a few seeds with thousands.
         threads: blocks to run at once on a CPU. The default is one for each core.
+        processes: how many share `out`, so that each gets blocks. By default, those joined by `jax.distributed`.
         checkpoint_s: seconds between saves of an unfinished block.
         callback: gets a table of labelled metrics after each segment of each block.
         progress: whether to show a progress bar. By default, on a terminal.
@@ -134,13 +137,14 @@ def sweep(
     start, phased = _start(init, reuse, as_flag("frozen", frozen), as_phases(phases))
     keep_state = None if keep_state is None else as_flag("keep_state", keep_state)
     block_size = None if block_size is None else as_number("block_size", block_size, int, 1)
-    checkpoint_s, machine = (as_number("checkpoint_s", checkpoint_s, float, 0), Machine.of(devices, memory, threads))
-    if out is None and jax.process_count() > 1:
+    checkpoint_s = as_number("checkpoint_s", checkpoint_s, float, 0)
+    machine = Machine.of(devices, memory, threads, processes, shard)
+    if out is None and machine.processes > 1:
         raise InputError("several processes need out, a folder that all of them can reach")
     folder, started = Folder(out), time.perf_counter()
     stored = Manifest.read(folder) if folder.manifest.exists() else None
     protocol = protocol.following(stored.protocol) if stored else protocol
-    request = interruptibly(lambda: make_request(points, numbers, protocol, machine.devices, stored, phased, start))
+    request = interruptibly(lambda: make_request(points, numbers, protocol, machine.backend, stored, phased, start))
     with ProgressBar(progress and not dry_run) as bar:
         runner = Runner(
             request, folder, machine, block_size, checkpoint_s, callback, bar, keep_state, time.perf_counter() - started

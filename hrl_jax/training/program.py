@@ -10,9 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from hrl_jax.backend.devices import on_each_device
+from hrl_jax.backend.devices import by_env, on_each_device, row_sharding
 from hrl_jax.backend.lanes import run_in_lanes
 from hrl_jax.backend.tuning import Backend, tracing_alone
 from hrl_jax.learners.base import Spaces
@@ -67,7 +66,7 @@ class TrainingKey:
     @property
     def granule(self) -> int:
         """A block's rows are a multiple of this."""
-        return len(self.backend.devices) * self.lanes
+        return self.backend.shards * self.lanes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,10 +77,10 @@ class CompileKey(TrainingKey):
 
     @classmethod
     def of(
-        cls, spaces: Spaces, evaluation: Evaluation, config: Config, devices: Any, logs: int, records: bool = True
+        cls, spaces: Spaces, evaluation: Evaluation, config: Config, backend: Backend, logs: int, records: bool = True
     ) -> "CompileKey":
         leaves, structure = jax.tree.flatten(shapes(config))
-        return cls(spaces, structure, tuple(leaves), Backend.of(devices), logs, records, evaluation)
+        return cls(spaces, structure, tuple(leaves), backend, logs, records, evaluation)
 
 
 @functools.lru_cache(maxsize=256)
@@ -113,6 +112,7 @@ def advance(key: TrainingKey, runs: Run, configs: Config, limits: Limits, queue:
 
     def stride_on(lanes: tuple[Any, ...]) -> tuple[Any, ...]:
         runs, configs, limits = lanes
+        runs = runs._replace(episodes=by_env(runs.episodes, backend))
         return loop.advance(key.spaces, stride, configs, runs, limits), configs, limits
 
     def running(lanes: tuple[Any, ...]) -> jax.Array:
@@ -153,7 +153,7 @@ class Program:
 
     def __init__(self, key: TrainingKey, rows: int) -> None:
         self.key, self.rows = key, rows
-        self.sharding = NamedSharding(Mesh(np.array(key.backend.devices), "runs"), PartitionSpec("runs"))
+        self.sharding = row_sharding(key.backend)
         self.allowance = 256  # the frames that a run is given in one call; tuned by its callers as they go
         self._compiled: dict[Callable[..., Any], Any] = {}
 
@@ -175,7 +175,7 @@ class Program:
         return shapes(by_function[Evaluate if isinstance(function, Evaluate) else function], self.rows)
 
     def jitted(self, function: Callable[..., Any]) -> Any:
-        mapped = on_each_device(functools.partial(function, self.key), self.sharding)
+        mapped = on_each_device(functools.partial(function, self.key), self.key.backend)
         donated = (0,) if function in (advance, start_from, reuse_options) else ()
         return jax.jit(mapped, in_shardings=self.sharding, out_shardings=self.sharding, donate_argnums=donated)
 

@@ -1,11 +1,14 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from hrl_jax.backend.resets import only_where
+from hrl_jax.backend.tuning import Backend
 
 
-def test_only_the_wanted_rows_are_made_under_nested_vmaps():
+@pytest.mark.parametrize("tuned", [True, False])
+def test_only_the_wanted_rows_are_made_under_nested_vmaps(tuned):
     made, wanted = [], np.array([[True, False, False], [False, False, True]])
 
     def make(number):
@@ -15,7 +18,8 @@ def test_only_the_wanted_rows_are_made_under_nested_vmaps():
     def one(wanted, number):
         return only_where(wanted, make, number, jnp.zeros(2, jnp.int32))
 
-    rows = jax.jit(jax.vmap(jax.vmap(one), (0, None)))(wanted, jnp.arange(1, 4))
+    with Backend(tuple(jax.devices("cpu")), tuned).tracing():
+        rows = jax.jit(jax.vmap(jax.vmap(one), (0, None)))(wanted, jnp.arange(1, 4))
     assert rows[..., 0].tolist() == [[1, 0, 0], [0, 0, 3]]
     jax.effects_barrier()
-    assert sorted(made) == [1, 3]
+    assert sorted(made) == ([1, 3] if tuned else [1, 1, 2, 2, 3, 3])

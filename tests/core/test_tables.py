@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
+from hrl_jax.backend.tuning import Backend
 from hrl_jax.core.random import seed_key
 from hrl_jax.core.tables import best, sample, softmax, write
 
@@ -25,8 +26,10 @@ def test_samples_follow_their_probabilities_and_skip_zeros(size):
     assert stats.chisquare(counts[1:-1], chances * len(keys)).pvalue > 0.001
 
 
-def test_vmapped_writes_change_one_entry_for_each_seed():
+@pytest.mark.parametrize("tuned", [True, False])
+def test_vmapped_writes_change_one_entry_for_each_seed(tuned):
     tables, rows, values = np.zeros((3, 4, 2), np.float32), np.array([2, 0, 2]), np.float32([[1, 2], [3, 4], [5, 6]])
-    written = jax.vmap(lambda table, row, value: write([table], [((row,), value)])[0])(tables, rows, values)
+    with Backend(tuple(jax.devices("cpu")), tuned).tracing():
+        written = jax.vmap(lambda table, row, value: write([table], [((row,), value)])[0])(tables, rows, values)
     tables[np.arange(3), rows] = values
     np.testing.assert_array_equal(written, tables)

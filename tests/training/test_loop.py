@@ -10,6 +10,7 @@ from scipy import stats
 
 import hrl_jax as hrl
 from hrl_jax.backend import kernel
+from hrl_jax.backend.tuning import Backend
 from hrl_jax.envs.registry import as_spec
 from hrl_jax.storage.jobs import Job
 from hrl_jax.sweeps import block
@@ -63,7 +64,7 @@ def test_one_kernel_gives_what_separate_operations_give(options, side, monkeypat
 
 def test_old_programs_are_let_go():
     job = Job(hrl.QLearning(), as_spec(CORRIDOR))
-    kind = program.CompileKey.of(job.spaces, Evaluation(("sme",), 1), job.config, jax.local_devices(), 50)
+    kind = program.CompileKey.of(job.spaces, Evaluation(("sme",), 1), job.config, Backend.of(jax.local_devices()), 50)
     first = weakref.ref(program.program(kind, 32).compiled(program.begin))
     assert first() is not None
     for blocks in range(2, 18):
@@ -74,7 +75,7 @@ def test_old_programs_are_let_go():
 
 def test_a_frame_copies_no_table():
     job = Job(hrl.OptionCritic(), as_spec("fourrooms"))
-    kind = program.CompileKey.of(job.spaces, Evaluation(("sme",), 1), job.config, jax.local_devices(), 50)
+    kind = program.CompileKey.of(job.spaces, Evaluation(("sme",), 1), job.config, Backend.of(jax.local_devices()), 50)
     text = program.Program(kind, 64).compiled(program.advance).as_text()
     assert "xla_cpu_small_call" in text
     loops = [body for body in text.split("\n}\n") if "exponential" in body and " fusion(" in body]

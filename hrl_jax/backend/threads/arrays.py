@@ -146,5 +146,5 @@ class Window(NamedTuple):
             unmoved = arith.andi(unmoved, apply("eq", np.int32, moved, start))
         return cls(corner, strides, unmoved)
 
-    def place(self, offsets: Sequence[int]) -> Any:
+    def place(self, offsets: Any) -> Any:
         return arith.addi(self.corner, constant(np.dot(offsets, self.strides)))

@@ -22,7 +22,9 @@ _BLOCK = 128  # threads; Mosaic's least
 def _large_constants(jaxpr: Any) -> Iterator[Any]:
     yield from (value for value in getattr(jaxpr, "consts", ()) if jnp.size(value) > MOST_LOADED)
     for equation in getattr(jaxpr, "jaxpr", jaxpr).eqns:
-        yield from (atom.val for atom in equation.invars if isinstance(atom, Literal) and atom.aval.size > MOST_LOADED)
+        yield from (
+            atom.val for atom in equation.invars if isinstance(atom, Literal) and jnp.size(atom.val) > MOST_LOADED
+        )
         for param in equation.params.values():
             for inner in param if isinstance(param, tuple) else (param,):
                 yield from _large_constants(inner) if hasattr(inner, "eqns") else ()
@@ -101,4 +103,4 @@ def thread_per_row(function: Callable[[Any, Any], Any], carry: Any, constants: A
         for part in (arguments[:first_own], arguments[first_own:])
     )
     results = iter(launch(body, threads, inputs, updated))
-    return structure.unflatten([next(results).reshape(leaf.shape) if leaf.size else leaf for leaf in own])
+    return jax.tree.unflatten(structure, [next(results).reshape(leaf.shape) if leaf.size else leaf for leaf in own])
