@@ -20,12 +20,8 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# On the default device. The sizes suit a GPU.
 benchmark: setup
-	$(BIN)/python scripts/benchmarks/benchmark.py
-	$(BIN)/python scripts/benchmarks/benchmark_ant.py --width 1024
-	$(BIN)/python scripts/benchmarks/timings.py matrix --seeds 1 100 1024
-	$(BIN)/hrl-jax run hac ant-reacher --seeds 64 --frames 1e6
+	$(BIN)/hrl-jax benchmark
 
 setup: .venv/installed
 

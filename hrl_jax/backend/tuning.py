@@ -1,6 +1,7 @@
 """Every choice that is made for the sake of one kind of device's speed, and the switch that turns them off."""
 
 import contextlib
+import contextvars
 import dataclasses
 import gc
 import logging
@@ -13,6 +14,7 @@ from typing import Any
 from jax.extend.core import subjaxprs
 
 from hrl_jax.backend import convolution, kernel
+from hrl_jax.backend.packing import PACKING
 from hrl_jax.backend.threads.instructions import Unsupported
 from hrl_jax.backend.threads.launch import thread_per_row
 from hrl_jax.core import tables
@@ -24,6 +26,13 @@ _LANES, _WIDE_LANES = 32, 8
 _WIDE = 128  # numbers in one product: an update with as many fills the vectors by itself
 _LANE_BYTES = 2**27  # the most that all lanes may hold, for runs too large to have the full number
 FRAMES_PER_CHECK = 16  # between looks at which runs are done
+_GPU_OPTIONS = {
+    # Whole loops as CUDA graphs, so that the host neither launches their kernels nor waits for their conditions.
+    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,CONDITIONAL,WHILE",
+    "xla_gpu_graph_min_graph_size": 1,
+    # Joining two products with the same weights copies their inputs, and keeps the bias from being fused.
+    "xla_gpu_dot_merger_threshold_mb": 0,
+}
 _TRACING = threading.Lock()
 
 
@@ -38,6 +47,15 @@ def tracing_alone() -> Iterator[None]:
         finally:
             if collecting:
                 gc.enable()
+
+
+@contextlib.contextmanager
+def _setting(variable: contextvars.ContextVar[bool], value: bool) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
 
 
 def widest_product(jaxpr: Any) -> int:
@@ -105,7 +123,8 @@ class Backend:
         """`loop(carry, constants)`, as one GPU kernel where that can be done. See `thread_per_row`."""
         if self.has_threads:
             try:
-                return thread_per_row(loop, carry, constants, axes)
+                with _setting(PACKING, False):
+                    return thread_per_row(loop, carry, constants, axes)
             except Unsupported as cause:
                 logging.getLogger("hrl_jax").info("A loop is not one kernel, because it has %s", cause)
         return loop(carry, constants)
@@ -113,12 +132,12 @@ class Backend:
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
         """What programs are traced within."""
-        token = tables.ROW_BY_ROW.set(self.in_lanes)
-        try:
-            with convolution.as_products() if self.in_lanes else contextlib.nullcontext():
-                yield
-        finally:
-            tables.ROW_BY_ROW.reset(token)
+        packs = self.tuned and not self.on_cpu and not self.shares_envs and not os.environ.get("NOPACK")
+        layers = convolution.as_products() if self.in_lanes else contextlib.nullcontext()
+        with _setting(tables.ROW_BY_ROW, self.in_lanes), _setting(PACKING, packs), layers:
+            yield
 
     def compiler_options(self, lowered: Any) -> dict[str, Any] | None:
-        return kernel.compiler_options(lowered) if self.in_lanes else None
+        if self.in_lanes:
+            return kernel.compiler_options(lowered)
+        return _GPU_OPTIONS | eval(os.environ.get("OPT", "{}")) if self.tuned and self.on_nvidia else None

@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from hrl_jax.cli import listing, read, solve, train
+from hrl_jax.cli import benchmark, listing, read, solve, train
 from hrl_jax.core.errors import InputError
 
 app = typer.Typer(
@@ -17,7 +17,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (train.demo, train.run, solve.solve, read.summary, read.report, read.watch, read.export):
+for command in (
+    train.demo,
+    train.run,
+    solve.solve,
+    read.summary,
+    read.report,
+    read.watch,
+    read.export,
+    benchmark.benchmark,
+):
     app.command()(command)
 app.command("list")(listing.list_names)
 

@@ -1,5 +1,6 @@
 """Environments by name."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -87,12 +88,17 @@ def make(name: str | Path) -> Any:
     return _from_file(PRESETS / f"{preset}.toml", _CLASSES.get(preset, Grid))
 
 
+_shared = functools.lru_cache(make)
+"""Gymnax's environments compare by identity, so sweeps share their programs only if they share the instance."""
+
+
 def as_spec(env: Any) -> EnvSpec:
     """From an environment, its name, or a pair of a gymnax environment and its parameters."""
     if isinstance(env, EnvSpec):
         return env
     env, params = env if isinstance(env, tuple) and len(env) == 2 else (env, None)
-    env = make(env) if isinstance(env, str | Path) else env
+    if isinstance(env, str | Path):
+        env = _shared(env) if str(env).strip().lower().startswith("gymnax:") else make(env)
     if isinstance(env, type):
         raise InputError(f"env must be an instance: write {env.__name__}()")
     if not all(hasattr(env, name) for name in ("step_env", "reset_env")):

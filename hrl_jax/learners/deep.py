@@ -1,23 +1,34 @@
 """What all learners with networks share: the settings `network`, `optimizer` and `normalize`."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, ClassVar, Literal, Self
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 
+from hrl_jax.backend.skipping import only_if
 from hrl_jax.core.errors import InputError, match_name
 from hrl_jax.core.settings import setting
 from hrl_jax.learners.base import Context, Learner, Spaces, Transition
 from hrl_jax.parts.distributions import PolicyHead
 from hrl_jax.parts.networks import MLP, Conv, Network, as_network, as_widths
 from hrl_jax.parts.observations import Normalizer
-from hrl_jax.parts.optimizers import Optimizer, TrainState, as_optimizer
+from hrl_jax.parts.optimizers import Metrics, Optimizer, TrainState, as_optimizer
 
 
 def _as_normalize(value: Any) -> Any:
     values = {"auto": "auto", "true": True, "false": False}
     return values[match_name(value, values, "value of normalize")]
+
+
+def if_learning(
+    learning: Any, state: TrainState, train: Callable[[], tuple[TrainState, Metrics]]
+) -> tuple[TrainState, Metrics]:
+    """`train()`, or for a level that is frozen its `state` and metrics of 0, without the work."""
+    traced = jax.jit(train)  # so that its shapes cost no second trace
+    return only_if(learning, traced, lambda: (state, jax.tree.map(jnp.zeros_like, traced.eval_shape()[1])))
 
 
 class DeepLearner(Learner, abstract=True):

@@ -102,7 +102,9 @@ class Replay(NamedTuple):
 
         def with_leftovers() -> tuple[jax.Array, jax.Array]:
             ends = least * envs + jnp.cumsum(held - least)
-            env = jnp.searchsorted(ends, draws, side="right").astype(jnp.int32)
+            env = jnp.searchsorted(
+                ends, draws, side="right", method="compare_all" if envs <= 64 else "scan_unrolled"
+            ).astype(jnp.int32)
             shared = draws < least * envs
             return jnp.where(shared, draws % envs, env), jnp.where(shared, draws // envs, draws - (ends - held)[env])
 

@@ -45,6 +45,10 @@ def in_units(size: float) -> str:
     return f"{size / _UNITS[unit]:,.1f} {unit.upper()}"
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _free_bytes(device: Any) -> int:
     stats = device.memory_stats() or {}
     if not stats.get("bytes_limit"):
@@ -74,10 +78,11 @@ class Machine:
             devices = local if devices is None else local[: as_number("devices", devices, int, 1, len(local))]
         host, backend = int(0.8 * available_bytes()), Backend.of(devices, shard)
         processes = jax.process_count() if processes is None else as_number("processes", processes, int, 1, 2**20)
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         if backend.on_cpu:
             host = host if memory is None else as_bytes(memory)
-            workers = max(cores // len(devices), 1) if threads is None else as_number("threads", threads, int, 1, 1024)
+            workers = (
+                max(cores() // len(devices), 1) if threads is None else as_number("threads", threads, int, 1, 1024)
+            )
             return cls(backend, processes, workers, host // len(devices), host)
         free = int(0.8 * min(map(_free_bytes, devices))) if memory is None else as_bytes(memory)
         return cls(backend, processes, 1, free, host)

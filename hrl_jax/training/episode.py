@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
-from hrl_jax.backend.resets import only_where
+from hrl_jax.backend import packing
+from hrl_jax.backend.skipping import only_where
 from hrl_jax.core.random import seed_key, split
 from hrl_jax.envs.adapters.wrappers import Stepped
 from hrl_jax.envs.contract import OptionalParts
@@ -41,10 +41,6 @@ def maybe_vmap(size: int, function: Callable[..., Any], *arguments: Any) -> Any:
     if size > 1:
         return jax.vmap(function)(*arguments)
     return jax.tree.map(lambda leaf: leaf[None], function(*jax.tree.map(lambda leaf: leaf[0], arguments)))
-
-
-def repeated(times: int, function: Callable[[Tree], Tree], value: Tree) -> Tree:
-    return lax.fori_loop(0, times, lambda _, value: function(value), value) if times > 1 else function(value)
 
 
 def episode_params(env: Any, key: jax.Array, params: Any, episode: Any) -> Any:
@@ -167,6 +163,7 @@ def play_frames(
 
     Returns the last episodes and tally, and the outputs with a first axis over frames.
     """
+    rows = len(episodes.totals["steps"])
 
     def frame(carry: tuple[Episode, Any], time: Any) -> tuple[tuple[Episode, Any], Any]:
         episodes, tally = carry
@@ -175,12 +172,9 @@ def play_frames(
             player, key, next_params = prepare(tally, time, lane)
             return player.play(Keys(*split(key, 3)), episode, next_params)
 
-        played = Played(episodes, *maybe_vmap(len(episodes.totals["steps"]), play, lanes, episodes))
+        played = Played(episodes, *maybe_vmap(rows, play, lanes, episodes))
         episodes, tally, output = account(tally, played)
         return (episodes, tally), output
 
-    if frames > 1:
-        carry, outputs = lax.scan(frame, (episodes, tally), jnp.arange(frames, dtype=jnp.int32))
-        return *carry, outputs
-    carry, output = frame((episodes, tally), 0)
-    return *carry, jax.tree.map(lambda leaf: leaf[None], output)
+    carry, outputs = packing.scan(frame, (episodes, tally), frames, rows)
+    return *carry, outputs

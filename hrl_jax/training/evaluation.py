@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from hrl_jax.backend.packing import repeat_while
 from hrl_jax.backend.tuning import FRAMES_PER_CHECK, Backend
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import split
@@ -20,7 +21,7 @@ from hrl_jax.hierarchy import Masks
 from hrl_jax.hierarchy.modes import as_mode, stack_masks
 from hrl_jax.learners.base import Context, Learner, Spaces, Transition
 from hrl_jax.parts.schedules import Elapsed
-from hrl_jax.training.episode import Episode, Played, Player, episode_params, maybe_vmap, play_frames, repeated
+from hrl_jax.training.episode import Episode, Played, Player, episode_params, maybe_vmap, play_frames
 from hrl_jax.training.faults import fault
 from hrl_jax.training.loop import Config, Streams
 
@@ -196,12 +197,11 @@ def sampled_scores(spaces: Spaces, evaluation: Evaluation, backend: Backend, age
     """The scores of a batch of agents, [agents, modes]."""
 
     def play_out(lanes: _Lanes, agents: Deployed) -> _Lanes:
-        def frame(carry: tuple[jax.Array, _Lanes]) -> tuple[jax.Array, _Lanes]:
-            time, lanes = carry
-            return time + 1, maybe_vmap(len(agents.live), functools.partial(_play_frame, spaces, time), agents, lanes)
+        def frame(lanes: _Lanes, time: jax.Array) -> tuple[_Lanes, jax.Array]:
+            return maybe_vmap(len(agents.live), functools.partial(_play_frame, spaces, time), agents, lanes), time + 1
 
-        stride_on = functools.partial(repeated, 1 if backend.in_lanes else FRAMES_PER_CHECK, frame)
-        return lax.while_loop(lambda carry: carry[1].finished.left.any(), stride_on, (jnp.int32(0), lanes))[1]
+        carry, stride = (lanes, jnp.int32(0)), 1 if backend.in_lanes else FRAMES_PER_CHECK
+        return repeat_while(lambda lanes: lanes.finished.left.any(), frame, carry, stride, lanes.number.size)[0]
 
     lanes = maybe_vmap(len(agents.live), functools.partial(_first_lanes, spaces, evaluation), agents)
     batched = agents.config.learner.batched

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from hrl_jax.backend.packing import repeat_while
 from hrl_jax.backend.tuning import widest_product
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import seed_key, split
@@ -18,7 +19,7 @@ from hrl_jax.envs.contract import MAX_STEPS
 from hrl_jax.hierarchy import Schedule, Stage
 from hrl_jax.learners.base import Context, Learner, Spaces, Transition
 from hrl_jax.parts.schedules import Elapsed
-from hrl_jax.training.episode import Episode, Played, Player, episode_params, maybe_vmap, play_frames, repeated, select
+from hrl_jax.training.episode import Episode, Played, Player, episode_params, maybe_vmap, play_frames, select
 from hrl_jax.training.faults import fault
 from hrl_jax.training.logs import FRAMES_PER_SUM, Log, as_metrics, is_finite
 
@@ -271,13 +272,17 @@ def advance(spaces: Spaces, stride: int, configs: Config, runs: Run, limits: Lim
         return iterate(spaces, config, run, limits)[0]
 
     def train(limits: Limits) -> Run:
-        def stride_on(runs: Run) -> Run:
-            return repeated(stride, lambda runs: maybe_vmap(width, update, configs, runs, limits), runs)
+        def turn(runs: Run, states: Any) -> tuple[Run, Any]:
+            runs = maybe_vmap(width, update, configs, runs._replace(state=states), limits)
+            return runs._replace(state=None), runs.state
 
-        if not configs.learner.batched:
-            return stride_on(runs)
-        begun = running(runs, limits.pause)
-        return lax.while_loop(lambda runs: begun.any() & (running(runs, limits.pause) == begun).all(), stride_on, runs)
+        def going(runs: Run) -> jax.Array:
+            return begun.any() & (running(runs, limits.pause) == begun).all()
+
+        begun, learner = running(runs, limits.pause), configs.learner
+        carry, episodes = (runs._replace(state=None), runs.state), width * learner.num_envs
+        trained, states = repeat_while(going if learner.batched else None, turn, carry, stride, episodes)
+        return trained._replace(state=states)
 
     if runs.log is None:
         return train(limits)

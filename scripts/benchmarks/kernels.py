@@ -1,12 +1,16 @@
 """The kernels in each loop of the programs, as XLA compiles them for an H100. No GPU is needed, and nothing runs.
 
+A copy counts as a kernel. So does the test of an inner loop, once.
+
 It needs `ptxas` on the PATH, and jax-cuda13-pjrt and jax-cuda13-plugin of JAX's version.
 """
 
 import argparse
+import math
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -30,6 +34,8 @@ H100 = {
     "block_dim_limit_y": 2**16 - 1,
     "block_dim_limit_z": 2**16 - 1,
     "cuda_compute_capability": "{ major: 9 feature_extension: ACCELERATED_FEATURES }",
+    "driver_version": '"13.0.0"',
+    "runtime_version": '"13.0.0"',
 }
 CASES = {
     "option-critic": ("option-critic", "fourrooms", 4096),
@@ -40,14 +46,14 @@ CASES = {
     "hac": ("hac", "point-reacher", 64),
     "ant": ("hac", "ant-reacher", 64),
 }
-_FREE = ("parameter", "constant", "tuple", "get-tuple-element", "bitcast")
-_INSTRUCTION = re.compile(r"^  (?:ROOT )?%\S+ = .*? ([a-z][a-z-]*)\((?:%|\)|\d|-|\{|true|false|inf|nan|/).*$", re.M)
+_THUNK = re.compile(r"^( *)(?:\d+: k(\w+)|(body|\w*branch\w*):)", re.M)
+_TITLES = {"body": "each turn"}
 
 
-def h100() -> Any:
+def h100(dump: str) -> Any:
     """Must come before JAX is imported."""
     cuda = Path(shutil.which("ptxas") or "ptxas").resolve().parents[1]
-    os.environ["XLA_FLAGS"] = f"--xla_gpu_autotune_level=0 --xla_gpu_cuda_data_dir={cuda}"
+    os.environ["XLA_FLAGS"] = f"--xla_gpu_autotune_level=0 --xla_gpu_cuda_data_dir={cuda} --xla_dump_to={dump}"
     os.environ |= {"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"}
     from jax.experimental import topologies
 
@@ -59,22 +65,29 @@ def h100() -> Any:
     return topologies.get_topology_desc("", "cuda", target_config=target, topology="1x1x1").devices
 
 
-def loops(text: str) -> Iterator[str]:
-    """A line for each loop and branch, indented under the one that holds it. Its count leaves those out."""
-    computations = dict(re.findall(r"^(ENTRY|%\S+) .*\{\n((?:  .*\n)*)", text, re.M))
+def kernels(thunks: str) -> Iterator[str]:
+    """A line for each loop's body and each branch, under the one that holds it, whose count leaves it out."""
+    open_parts: list[list[Any]] = [[-1, "each call", 0]]
+    parts = [(0, open_parts[0])]
+    for indent, kind, label in _THUNK.findall(thunks):
+        while len(indent) <= open_parts[-1][0]:
+            open_parts.pop()
+        if label:
+            open_parts.append([len(indent), _TITLES.get(label, "branch"), 0])
+            parts.append((len(open_parts) - 1, open_parts[-1]))
+        else:
+            open_parts[-1][2] += kind not in ("While", "Conditional", "CommandBuffer")
+    return (f"{'  ' * (depth + 1)}{title}: {count}" for depth, (_, title, count) in parts if count)
 
-    def describe(name: str, title: str, depth: int) -> Iterator[str]:
-        instructions = [found for found in _INSTRUCTION.finditer(computations[name]) if found[1] not in _FREE]
-        nested = [found for found in instructions if found[1] in ("while", "conditional", "call")]
-        yield f"{'  ' * depth}{title}: {len(instructions) - len(nested)}"
-        for found in nested:
-            turns = re.search(r'known_trip_count":\{"n":"(\d+)', found[0])
-            title = f"{turns[1]} turns" if turns else {"while": "until done", "conditional": "branch"}.get(found[1], "")
-            for inner in re.findall(r"(?:body=|to_apply=|branch_computations=\{)([^}]*?)(?:\}|, \w|$)", found[0]):
-                for each in inner.split(", "):
-                    yield from describe(each, title, depth + 1)
 
-    return describe("ENTRY", "each call", 1)
+def left_to_host(thunks: str) -> int:
+    """The loops and branches outside any CUDA graph, each of which may have the host wait for the device."""
+    count, graph = 0, math.inf
+    for indent, kind, _ in _THUNK.findall(thunks):
+        if len(indent) <= graph:
+            graph = len(indent) if kind == "CommandBuffer" else math.inf
+            count += kind in ("While", "Conditional")
+    return count
 
 
 def programs(devices: Any, learner: str, env: str, seeds: int) -> Iterator[tuple[str, str]]:
@@ -88,20 +101,28 @@ def programs(devices: Any, learner: str, env: str, seeds: int) -> Iterator[tuple
     protocol, grid = ExperimentProtocol(frames=10**6, evaluation="sampled"), Grid(learner, env, None, None, None)
     (key,) = make_request(grid, as_seeds(seeds), protocol, Backend.of(devices), None).compile_keys
     block = program.Program(key.training, seeds)
-    yield "training", block.compiled(program.advance).as_text()
-    yield "evaluation", block.compiled(program.Evaluate(key.evaluation)).as_text()
+    for name, function in (("training", program.advance), ("evaluation", program.Evaluate(key.evaluation))):
+        yield name, block.compiled(function).as_text()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
     parser.add_argument("--keep", type=Path, help="a folder for the compiled text")
-    asked, devices = parser.parse_args(), h100()
-    for case in asked.cases:
-        for name, text in programs(devices, *CASES[case]):
-            print(f"{case}, {name}", *loops(text), sep="\n", flush=True)
-            if asked.keep:
-                (asked.keep / f"{case}-{name}.hlo").write_text(text)
+    asked = parser.parse_args()
+    with tempfile.TemporaryDirectory() as dump:
+        devices = h100(dump)
+        for case in asked.cases:
+            for name, text in programs(devices, *CASES[case]):
+                module = text.split()[1].rstrip(",")
+                thunks = max(
+                    Path(dump).glob(f"*.{module}.thunk_sequence_after_thunk_passes.txt"), key=os.path.getmtime
+                ).read_text()
+                print(
+                    f"{case}, {name}: {left_to_host(thunks)} loops or branches on the host", *kernels(thunks), sep="\n"
+                )
+                if asked.keep:
+                    (asked.keep / f"{case}-{name}.hlo").write_text(text)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import lax
 
+from hrl_jax.backend.skipping import only_if
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import permutations, split
 from hrl_jax.core.settings import setting
@@ -104,10 +105,8 @@ class OnPolicy(EncodingLearner, abstract=True):
         """Each frame's "policy_loss", and any other metrics."""
         raise NotImplementedError
 
-    def _learn(
-        self, state: TrainState, samples: Sample, key: jax.Array, loss: Loss, when: Any = True
-    ) -> tuple[TrainState, Metrics]:
-        return state.descend(self._steps(), lambda params: loss(params, samples), samples.valid.any() & when)
+    def _learn(self, state: TrainState, samples: Sample, key: jax.Array, loss: Loss) -> tuple[TrainState, Metrics]:
+        return state.descend(self._steps(), lambda params: loss(params, samples), samples.valid.any())
 
     def _models(self, spaces: Spaces) -> dict[str, Model]:
         return {
@@ -181,7 +180,7 @@ class OnPolicy(EncodingLearner, abstract=True):
 
         # The next frame's observation is the next observation, unless an episode or the budget ran out.
         values, last = critic["value"], following(slice(-1, None))
-        next_values = lax.cond(
+        next_values = only_if(
             jnp.any(batch.truncated | ~batch.valid),
             lambda: following(slice(None)),
             lambda: jnp.concatenate([values[1:], last]),
@@ -305,11 +304,9 @@ class PPO(OnPolicy):
             "clip_fraction": jnp.abs(ratio - 1) > clip,
         }
 
-    def _learn(
-        self, state: TrainState, samples: Sample, key: jax.Array, loss: Loss, when: Any = True
-    ) -> tuple[TrainState, Metrics]:
+    def _learn(self, state: TrainState, samples: Sample, key: jax.Array, loss: Loss) -> tuple[TrainState, Metrics]:
         def step(state: TrainState, rows: jax.Array) -> tuple[TrainState, jax.Array]:
-            state, metrics = OnPolicy._learn(self, state, samples.rows(rows), key, loss, when)
+            state, metrics = OnPolicy._learn(self, state, samples.rows(rows), key, loss)
             names.extend(metrics)
             return state, jnp.stack(list(metrics.values()))  # one write for all of them
 

@@ -17,6 +17,7 @@ from gymnax.environments import spaces as gymnax_spaces
 from jax import lax
 
 from hrl_jax import hierarchy
+from hrl_jax.backend.skipping import only_if
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import split
 from hrl_jax.core.settings import setting
@@ -297,7 +298,7 @@ class HAC(DeepLearner):
             trained, metrics = lax.scan(step, pair, batches)
             return trained, metrics.mean(0)
 
-        trained, metrics = lax.cond(when, train, lambda: (pair, jnp.zeros(len(_METRICS), jnp.float32)))
+        trained, metrics = only_if(when, train, lambda: (pair, jnp.zeros(len(_METRICS), jnp.float32)))
         return trained, dict(zip(_METRICS, metrics, strict=True))
 
     def update(self, state: HACState, batch: Transition, key: jax.Array, context: Context) -> tuple[HACState, Metrics]:

@@ -18,6 +18,7 @@ from hrl_jax.core.settings import setting
 from hrl_jax.core.tables import best
 from hrl_jax.exact import Execution
 from hrl_jax.learners.base import MAX_BATCH, Context, Decision, Spaces, Transition
+from hrl_jax.learners.deep import if_learning
 from hrl_jax.learners.off_policy import Critic, OffPolicy, as_frames
 from hrl_jax.learners.options.targets import Arrival, deliberated, option_target, termination_gradient
 from hrl_jax.learners.policies import deployed_softmax, epsilon_greedy, option_execution
@@ -191,11 +192,15 @@ class DeepOptionCritic(OffPolicy):
             return self._critic_loss(params, critic, state.options.params, sample, context)
 
         critic, metrics = self._train_critic(state.critic, batch, batch.extras, key, context, critic_loss)
-        options, own = state.options.descend(
-            self._steps(self.policy_rate),
-            lambda params: self._option_loss(params, critic, batch, context),
-            batch.valid.any() & ~context.frozen[0] & (critic.frames > self.learning_starts),
-        )
+
+        def train_options() -> tuple[TrainState, Metrics]:
+            return state.options.descend(
+                self._steps(self.policy_rate),
+                lambda params: self._option_loss(params, critic, batch, context),
+                batch.valid.any() & (critic.frames > self.learning_starts),
+            )
+
+        options, own = if_learning(~context.frozen[0], state.options, train_options)
         losses = {"loss": metrics["loss"] + own["loss"], "value_loss": metrics["loss"]}
         policy = prefixed("policy", {name: own.pop(name) for name in ("loss", "grad_norm")})
         return OptionNetworks(critic, options), metrics | own | policy | losses

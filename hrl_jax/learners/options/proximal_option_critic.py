@@ -14,6 +14,7 @@ from hrl_jax import hierarchy
 from hrl_jax.core.settings import setting
 from hrl_jax.core.stored import stored_as
 from hrl_jax.learners.base import Context, Decision, Spaces, Transition
+from hrl_jax.learners.deep import if_learning
 from hrl_jax.learners.flat.on_policy import ACTOR, CRITIC, PPO, Inputs, Sample, explained_variance
 from hrl_jax.learners.options.targets import Arrival, arrival_value, deliberated
 from hrl_jax.parts import returns
@@ -175,12 +176,17 @@ class ProximalOptionCritic(PPO):
         leave, stay = deliberated(_arrival(here, "option_values", previous), self.deliberation_cost)
         extras = Options(option, previous, jnp.where(previous >= 0, leave - stay, 0))
         own = samples("option_values", context.targets[1], self.deliberation_cost)
-        options, metrics = self._learn(
-            state.options, own, key, functools.partial(self._loss, spaces=spaces), ~context.frozen[0]
-        )
+        losses = (functools.partial(loss, spaces=spaces) for loss in (self._loss, self._root_loss))
         roots = samples("root_values", context.targets[0], None)
-        root, root_metrics = self._learn(
-            state.root, roots, key, functools.partial(self._root_loss, spaces=spaces), context.root_learns
+        (options, metrics), (root, root_metrics) = (
+            if_learning(learning, level, functools.partial(self._learn, level, sample, key, loss))
+            for learning, level, sample, loss in zip(
+                (~context.frozen[0], context.root_learns),
+                (state.options, state.root),
+                (own, roots),
+                losses,
+                strict=True,
+            )
         )
         return ProximalNetworks(options, root), metrics | prefixed("root", root_metrics) | {
             "loss": metrics["loss"] + root_metrics["loss"],

@@ -12,6 +12,7 @@ import optax
 from jax import lax
 
 from hrl_jax import hierarchy
+from hrl_jax.backend.skipping import only_if
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import split
 from hrl_jax.core.settings import setting
@@ -213,12 +214,11 @@ class SkillChaining(OffPolicy):
             return optax.tree.where(grown.successes >= REFINEMENTS, following, grown), fitted
 
         happens = events.any() & (slot <= self.num_options) & ~context.frozen[0]
-        gestating, sets = lax.cond(happens, learn, lambda: (gestating, sets))
+        gestating, sets = only_if(happens, learn, lambda: (gestating, sets))
         newborn = (sets.radius >= 0) & (state.sets.radius < 0)
         online, target = state.critic.online, state.critic.target
-        params, target = lax.cond(
-            newborn.any(), _inherit, lambda both, *_: both, (online.params, target), newborn, context.root_learns
-        )
+        both = online.params, target
+        params, target = only_if(newborn.any(), lambda: _inherit(both, newborn, context.root_learns), lambda: both)
         critic = state.critic._replace(online=online._replace(params=params), target=target)
         return Chained(critic, sets, gestating, starts, spent)
 

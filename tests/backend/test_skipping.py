@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from hrl_jax.backend.resets import only_where
+from hrl_jax.backend.skipping import only_where
 from hrl_jax.backend.tuning import Backend
 
 

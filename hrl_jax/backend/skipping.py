@@ -1,0 +1,59 @@
+"""Skipping work that no row needs, however many times the caller is vmapped.
+
+Under `vmap`, a `cond` computes both branches for every row, every time.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from hrl_jax.core.tables import ROW_BY_ROW, put, take
+
+
+@jax.custom_batching.custom_vmap
+def _in_any_row(flag: jax.Array) -> jax.Array:
+    return flag
+
+
+@_in_any_row.def_vmap
+def _in_any_of_more(size: int, batched: Any, flags: jax.Array) -> tuple[jax.Array, bool]:
+    return _in_any_row(flags.any()), False
+
+
+def only_if(condition: Any, compute: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """`lax.cond`. Under `vmap` it computes for all the rows if any of them asks for it, and else for none."""
+    if condition is True:
+        return compute()
+
+    # Within the branch, this is no work for one row, and under `vmap` it chooses for each.
+    return lax.cond(_in_any_row(jnp.asarray(condition)), lambda: lax.cond(condition, compute, otherwise), otherwise)
+
+
+def only_where(condition: jax.Array, make: Callable[[Any], Any], inputs: Any, otherwise: Any) -> Any:
+    """`make(inputs)` if the condition holds, and else `otherwise`. A CPU makes only the rows that are wanted.
+
+    `make` must close over no traced value.
+    """
+    if not ROW_BY_ROW.get():
+        return only_if(condition, lambda: make(inputs), lambda: otherwise)
+
+    @jax.custom_batching.custom_vmap
+    def by_row(wanted: jax.Array, inputs: Any, rows: Any) -> Any:
+        def replace_next(carry: tuple[jax.Array, Any]) -> tuple[jax.Array, Any]:
+            wanted, rows = carry
+            row = wanted.argmax()
+            made = make(take(inputs, row))
+            return put(wanted, (row,), False), jax.tree.map(lambda table, new: put(table, (row,), new), rows, made)
+
+        return lax.while_loop(lambda carry: carry[0].any(), replace_next, (wanted, rows))[1]
+
+    @by_row.def_vmap
+    def as_more_rows(size: int, batched: Any, *arguments: Any) -> tuple[Any, Any]:
+        whole = jax.tree.map(lambda x, has_axis: x if has_axis else lax.broadcast(x, (size,)), list(arguments), batched)
+        rows = by_row(*jax.tree.map(lambda x: lax.collapse(x, 0, 2), whole))
+        return jax.tree.map(lambda new, old: new.reshape(old.shape), rows, whole[2]), jax.tree.map(lambda _: True, rows)
+
+    return take(by_row(*jax.tree.map(lambda x: jnp.asarray(x)[None], (condition, inputs, otherwise))), 0)
