@@ -1,5 +1,6 @@
 """Tiny environments and learners with known answers, and ways to compare runs."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -170,6 +171,31 @@ def assert_same_runs(one, other):
     assert one.evals.load().identical(other.evals.load())
     assert one.updates.load().identical(other.updates.load())
     jax.tree.map(np.testing.assert_array_equal, stored_agents(one), stored_agents(other))
+
+
+def assert_alike_runs(one, other):
+    """The same but for rounding."""
+    for part in ["evals", *["episodes"] * one.protocol.records, *["updates"] * bool(one.protocol.logs)]:
+        for name, values in getattr(other, part).items():
+            np.testing.assert_allclose(getattr(one, part)[name], values, rtol=1e-3, atol=1e-4, err_msg=name)
+    for ours, theirs in zip(*(jax.tree.leaves(stored_agents(runs)) for runs in (one, other)), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
+
+
+@contextlib.contextmanager
+def as_accelerator(monkeypatch, **facts):
+    """Sweeps take an accelerator's branch, on whatever device there is. A CPU does not report its memory."""
+    from hrl_jax.backend.tuning import Backend
+    from hrl_jax.training.program import program
+
+    program.cache_clear()
+    with monkeypatch.context() as patch:
+        for name, value in ({"on_cpu": False} | facts).items():
+            patch.setattr(Backend, name, value)
+        try:
+            yield
+        finally:
+            program.cache_clear()
 
 
 def block_stamps(folder):

@@ -2,10 +2,13 @@ import json
 import shlex
 import sys
 
+import jax
 import pytest
+from typer.testing import CliRunner
 
 import hrl_jax as hrl
-from hrl_jax.cli import main
+from hrl_jax.cli import app, main
+from hrl_jax.sweeps import benchmark
 
 
 @pytest.fixture
@@ -131,3 +134,23 @@ def test_training_on_and_reusing_options(cli):
     first, second = hrl.load("first"), hrl.load("second")
     assert len(second.settings) == 2
     assert (second.select(second.settings[0].labels).agent().state.preference == first.agent().state.preference).all()
+
+
+@pytest.mark.parametrize("faulty", [False, True])
+def test_the_benchmark_checks_and_times_the_device(faulty, monkeypatch):
+    work = benchmark.Work("q-learning", "gridworld", 4, 200)
+    monkeypatch.setattr(benchmark, "CHECKS", (work,))
+    monkeypatch.setattr(benchmark, "TIMINGS", ((work, 4, 200),))
+    if faulty:  # the device trains other seeds than the reference does
+        run = benchmark.Work.run
+        monkeypatch.setattr(
+            benchmark.Work,
+            "run",
+            lambda self, **given: run(self, **given, seeds=4 if "devices" in given else range(4, 8)),
+        )
+    result = CliRunner().invoke(app, ["benchmark", "--json"])
+    found = json.loads(result.stdout)
+    assert (result.exit_code, [row["passed"] for row in found["checks"]][:2]) == (faulty, [not faulty] * 2)
+    assert found["checks"][-1]["passed"]
+    assert found["timings"][0]["frames_per_s"] == pytest.approx(800 / found["timings"][0]["train_s"])
+    assert jax.devices()[0].device_kind in found["setup"]["device"]

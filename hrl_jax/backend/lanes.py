@@ -25,6 +25,14 @@ def _copy_row(source: Any, row: Any, target: Any, to: Any) -> Any:
     return jax.tree.map(lambda table, value: put(table, (to,), value), target, take(source, row))
 
 
+def one_by_one(function: Callable[[Any], Any], block: Any) -> Any:
+    """`lax.map`, as a loop even for one row. XLA would compile that apart, to code that rounds differently."""
+    rows = len(jax.tree.leaves(block)[0])
+    if rows > 1:
+        return lax.map(function, block)
+    return jax.tree.map(lambda leaf: leaf[:1], lax.map(function, jax.tree.map(lambda leaf: leaf.repeat(2, 0), block)))
+
+
 def run_in_lanes(
     advance: Callable[[Any], Any],
     running: Callable[[Any], jax.Array],

@@ -33,7 +33,7 @@ _GPU_OPTIONS = {
     # Joining two products with the same weights copies their inputs, and keeps the bias from being fused.
     "xla_gpu_dot_merger_threshold_mb": 0,
 }
-_TRACING = threading.Lock()
+_TRACING = threading.RLock()
 
 
 @contextlib.contextmanager

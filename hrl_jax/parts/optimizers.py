@@ -109,7 +109,11 @@ class TrainState(NamedTuple):
         return self._replace(optimizer_state=None)
 
     def descend(
-        self, optimizer: optax.GradientTransformation, loss: Callable[[Any], tuple[Any, Metrics]], when: Any = True
+        self,
+        optimizer: optax.GradientTransformation,
+        loss: Callable[[Any], tuple[Any, Metrics]],
+        when: Any = True,
+        scale: Any = None,
     ) -> tuple["TrainState", Metrics]:
         """One gradient step. Returns the new state, and the metrics with the `loss` and `grad_norm` added.
 
@@ -117,9 +121,11 @@ class TrainState(NamedTuple):
             optimizer: the one that the state was started with.
             loss: from the weights to a scalar, and a dictionary of any other metrics.
             when: a scalar; if it is false, nothing changes.
+            scale: a factor on the optimiser's step.
         """
         (value, metrics), gradients = jax.value_and_grad(loss, has_aux=True)(self.params)
         updates, state = optimizer.update(gradients, self.optimizer_state, self.params)
+        updates = updates if scale is None else optax.tree.scale(scale, updates)
         params, state = optax.tree.where(when, (optax.apply_updates(self.params, updates), state), self[:2])
         # Flattened as the optimiser does it, the compiler finds this norm only once.
         norm = optax.tree.norm(jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(gradients)]))

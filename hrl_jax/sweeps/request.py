@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hrl_jax import exact
-from hrl_jax.backend.tuning import Backend
+from hrl_jax.backend.tuning import Backend, tracing_alone
 from hrl_jax.core.describe import describe, digest, portable
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import seed_key
@@ -88,6 +88,7 @@ def _serves(job: Job, deployment: str, record: dict[str, Any], code: dict[str, A
     return deployed and not any(changes(code[role], job.code[role]) for role in code)
 
 
+@tracing_alone()
 def make_request(
     grid: Grid,
     seeds: np.ndarray,

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 
 from hrl_jax.backend.devices import by_env, on_each_device, row_sharding
-from hrl_jax.backend.lanes import run_in_lanes
+from hrl_jax.backend.lanes import one_by_one, run_in_lanes
 from hrl_jax.backend.tuning import Backend, tracing_alone
 from hrl_jax.learners.base import Spaces
 from hrl_jax.parts.schedules import Elapsed
@@ -85,14 +85,14 @@ class CompileKey(TrainingKey):
 
 @functools.lru_cache(maxsize=256)
 def _traced(key: TrainingKey) -> tuple[Run, int]:
-    with key.spaces.tracing():
+    with tracing_alone(), key.spaces.tracing():
         return loop.shapes(key.spaces, key.config, key.logs, key.records)
 
 
 def begin(key: TrainingKey, configs: Config) -> Run:
     one = functools.partial(loop.begin, key.spaces)
     # On a CPU, the batched QR of an orthogonal initialiser waits on XLA's own threads: two at once deadlock.
-    runs = lax.map(one, configs) if key.backend.on_cpu else jax.vmap(one)(configs)
+    runs = one_by_one(one, configs) if key.backend.on_cpu else jax.vmap(one)(configs)
     empty = {name: getattr(key.run, name) for name in ("log", "records", "recorded")}
     return runs._replace(**jax.tree.map(jnp.zeros_like, shapes(empty, len(runs.updates))))
 

@@ -7,16 +7,15 @@ import jax.numpy as jnp
 import mlir_on_cpu
 import numpy as np
 import pytest
-from helpers import CORRIDOR, Counter, slow, stored_agents
+from helpers import CORRIDOR, Counter, as_accelerator, assert_alike_runs, slow
 from jax import lax
 
 import hrl_jax as hrl
 from hrl_jax.backend.threads.instructions import Unsupported
 from hrl_jax.backend.threads.launch import thread_per_row
-from hrl_jax.backend.tuning import SWITCH, Backend
+from hrl_jax.backend.tuning import Backend
 from hrl_jax.core.random import seed_key
 from hrl_jax.core.tables import read
-from hrl_jax.training import program
 
 EDGES = {
     "f": np.float32([0, 1, -1, 0.3, -2.5, 7, 3e9, -3e9, np.inf, -np.inf, np.nan]),
@@ -180,18 +179,10 @@ class Plain(hrl.QLearning, abstract=True):
 )
 def test_a_sweep_in_threads_is_the_sweep_that_xla_runs(learner, env, options, monkeypatch, caplog):
     def sweep():
-        program.program.cache_clear()
-        return hrl.sweep(learner, env, seeds=3, evals=2, eval_episodes=2, evaluation="sampled", **options)
+        return hrl.sweep(learner, env, seeds=3, evals=2, eval_episodes=2, evaluation="sampled", memory="1GB", **options)
 
-    monkeypatch.setenv(SWITCH, "off")
-    plain = sweep()
-    monkeypatch.setattr(Backend, "has_threads", True)
-    with caplog.at_level(logging.INFO, "hrl_jax"):
-        threaded = sweep()
-    program.program.cache_clear()
+    with as_accelerator(monkeypatch, has_threads=False):
+        plain = sweep()
+    with as_accelerator(monkeypatch, has_threads=True), caplog.at_level(logging.INFO, "hrl_jax"):
+        assert_alike_runs(sweep(), plain)
     assert not caplog.messages
-    for part in ["evals", *["episodes"] * plain.protocol.records, *["updates"] * bool(plain.protocol.logs)]:
-        for name, values in getattr(plain, part).items():
-            np.testing.assert_allclose(getattr(threaded, part)[name], values, rtol=1e-3, atol=1e-5)
-    for ours, theirs in zip(*(jax.tree.leaves(stored_agents(runs)) for runs in (threaded, plain)), strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-6)

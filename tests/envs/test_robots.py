@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -204,3 +206,15 @@ def test_a_goal_space_is_checked():
         hrl.envs.GoalSpace(abs, [0, 1], 1, 0.1)
     with pytest.raises(hrl.InputError, match=r"have \[2, 3, 1, 1\] entries"):
         hrl.envs.GoalSpace(abs, [0, 0], [1, 1, 1], 0.1)
+
+
+@pytest.mark.parametrize("name", [slow("ant-reacher"), slow("brax:halfcheetah"), "brax:inverted_pendulum"])
+def test_physics_keeps_full_precision_on_any_device(name):
+    env, key = hrl.envs.make(name), jax.random.key(0)
+
+    def step():
+        state = env.reset_env(key, env.default_params)[1]
+        return env.step_env(key, state, env.action_space(env.default_params).sample(key), env.default_params)
+
+    precisions = re.findall(r"dot_general\[.*?(precision=\S+|\] )", str(jax.make_jaxpr(step)()), re.S)
+    assert set(precisions) == {"precision=(Precision.HIGHEST,"}

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import CORRIDOR, Counter, compile_key, slow, small, spaces_of
+from helpers import CORRIDOR, Counter, compile_key, slow, small, spaces_of, stored_agents
 from scipy.special import expit, log_softmax
 
 import hrl_jax as hrl
@@ -194,3 +194,12 @@ def test_sizes_that_do_not_fit_together_are_refused():
     with pytest.raises(hrl.InputError, match="the nearest valid value is 8"):
         hrl.DQN(capacity=5)
     assert dataclasses.replace(hrl.PPO(), hidden="32:16").hidden == (32, 16)
+
+
+def test_a_batch_that_the_budget_cuts_short_moves_ppo_in_proportion():
+    def weights(frames):
+        runs = hrl.sweep(small("ppo", unroll=64), CORRIDOR, seeds=4, frames=frames, evals=0)
+        return np.hstack([leaf.ravel() for leaf in jax.tree.leaves(stored_agents(runs))])
+
+    before, cut, whole = map(weights, (2560, 2560 + 16, 2560 + 256))
+    assert 0 < np.linalg.norm(cut - before) < np.linalg.norm(whole - before) / 8

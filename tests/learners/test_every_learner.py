@@ -11,6 +11,8 @@ from helpers import (
     TABULAR,
     Counter,
     Line,
+    as_accelerator,
+    assert_alike_runs,
     assert_same_runs,
     compile_key,
     deep_ones_slow,
@@ -21,7 +23,7 @@ from helpers import (
 )
 
 import hrl_jax as hrl
-from hrl_jax.backend.tuning import SWITCH, Backend
+from hrl_jax.backend.tuning import Backend
 from hrl_jax.envs import FiniteModel
 from hrl_jax.learners import LEARNERS
 from hrl_jax.learners.flat.on_policy import Inputs
@@ -103,6 +105,26 @@ def test_seeds_differ_and_each_is_the_same_alone_and_in_any_block(name):
     jax.tree.map(np.testing.assert_array_equal, stored_agents(alone), stored_agents(together.select(seeds=77)))
 
 
+@pytest.mark.parametrize("name", deep_ones_slow(["ppo", "dqn"]))
+def test_a_seed_with_real_observations_is_the_same_alone(name):
+    one, three = (
+        hrl.sweep(small(name), "gymnax:CartPole-v1", seeds=3, frames=64, evals=0, block_size=n) for n in (1, 3)
+    )
+    assert_same_runs(one, three)
+
+
+@every_learner
+def test_the_accelerators_branch_gives_what_the_cpus_gives(name, monkeypatch):
+    def sweep():
+        options = {"evals": 2, "eval_episodes": 20, "evaluation": "sampled", "seeds": 10, "block_size": 10}
+        options |= {"grid": {"framework": ["baseline", "psif-2s"]}, "seeds": 5} if small(name).depth > 1 else {}
+        return hrl.sweep(small(name), small_task(name), frames=400, memory="1GB", **options)
+
+    on_cpu = sweep()
+    with as_accelerator(monkeypatch):
+        assert_alike_runs(sweep(), on_cpu)
+
+
 @pytest.mark.parametrize("name", TABULAR)
 def test_exact_evaluation_is_the_expectation_of_sampling(name):
     env = CORRIDOR.replace(step_reward=-0.1, limit_factor=2, grid="....\n.##.\n...G")
@@ -119,13 +141,16 @@ def test_exact_evaluation_is_the_expectation_of_sampling(name):
 
 @every_learner
 def test_every_program_lowers_for_accelerators(name, monkeypatch):
-    monkeypatch.setenv(SWITCH, "off")
     monkeypatch.setattr(Backend, "on_cpu", False)
+    monkeypatch.setattr(Backend, "has_threads", False)
     env = CORRIDOR if name in TABULAR else "ant-reacher" if name == "hac" else "get-gem"
     for episodes in (10, None) if name in TABULAR else (10,):
         block = program.Program(key := compile_key(LEARNERS[name](), env, episodes), 256)
         for function in [program.Evaluate(key.evaluation), *[program.begin, program.advance] * bool(episodes)]:
-            exported = jax.export.export(block.jitted(function), platforms=["cuda", "tpu"])(*block.arguments(function))
+            with key.backend.tracing():
+                exported = jax.export.export(block.jitted(function), platforms=["cuda", "tpu"])(
+                    *block.arguments(function)
+                )
             assert exported.platforms == ("cuda", "tpu")
             assert "xla_cpu" not in exported.mlir_module()
 

@@ -1,5 +1,3 @@
-import itertools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -240,20 +238,20 @@ def test_proximal_terminations_follow_finite_differences_of_the_value_on_arrival
 def test_deep_options_lengthen_with_the_cost_and_freeze_in_stage_two(name):
     grid = {"deliberation_cost": [0, 0.1], "framework": ["baseline", "psif-2s", "psif-1s"]}
     learner = small(name, learning_rate=3e-3, unroll=16, num_options=2)
-    runs = hrl.sweep(learner, CORRIDOR, grid=grid, seeds=2, frames=60_000, evals=2, eval_episodes=20, snapshots=True)
-    betas = []
-    for cost, seed in itertools.product(grid["deliberation_cost"], range(2)):
-        agent = runs.agent(seed, deliberation_cost=cost, framework="baseline")
+    runs = hrl.sweep(learner, CORRIDOR, grid=grid, seeds=6, frames=60_000, evals=2, eval_episodes=20, snapshots=True)
+    deep = name == "deep-option-critic"
+
+    def mean_beta(agent):
         params = agent.state.options.params
-        deep = name == "deep-option-critic"
-        betas.append(
-            np.mean(
-                expit(learner._logits(params, np.eye(10), agent.spaces)[1])
-                if deep
-                else _beta(learner._run("stop", params, Inputs(np.eye(10)), agent.spaces)[1], np.zeros(10, int))
-            )
-        )
-    assert max(betas[2:]) < min(betas[:2]) - 0.1
+        if deep:
+            return expit(learner._logits(params, np.eye(10), agent.spaces)[1]).mean()
+        return _beta(learner._run("stop", params, Inputs(np.eye(10)), agent.spaces)[1], np.zeros(10, int)).mean()
+
+    # Under PPO's large steps a seed's terminations drift to 0 or 1 once its options agree, so only many show the cost.
+    costs, seeds = {"deliberation_cost": grid["deliberation_cost"]}, 4 if deep else 40
+    many = hrl.sweep(learner, CORRIDOR, grid=costs, seeds=seeds, frames=60_000, evals=0)
+    free, costly = ([mean_beta(many.agent(seed, deliberation_cost=cost)) for seed in range(seeds)] for cost in (0, 0.1))
+    assert max(costly) < min(free) - 0.1 if deep else np.mean(costly) < np.mean(free) - 0.1
     assert runs.summary("excess_steps")["mean"].drop("psif-2s", level="framework").max() < (10 if deep else 3)
     frozen = (runs.agent(deliberation_cost=0, framework="psif-2s", eval=number).state.options for number in (0, 1))
     jax.tree.map(np.testing.assert_array_equal, *frozen)

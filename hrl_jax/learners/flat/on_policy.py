@@ -306,11 +306,16 @@ class PPO(OnPolicy):
 
     def _learn(self, state: TrainState, samples: Sample, key: jax.Array, loss: Loss) -> tuple[TrainState, Metrics]:
         def step(state: TrainState, rows: jax.Array) -> tuple[TrainState, jax.Array]:
-            state, metrics = OnPolicy._learn(self, state, samples.rows(rows), key, loss)
+            sample = samples.rows(rows)
+            state, metrics = state.descend(
+                self._steps(), lambda params: loss(params, sample), sample.valid.any(), share
+            )
             names.extend(metrics)
             return state, jnp.stack(list(metrics.values()))  # one write for all of them
 
         names: list[str] = []
+        # Adam's steps are as long for a few frames as for many, so a batch that is cut short would undo the rest.
+        share = jnp.where(samples.valid.all(), 1, samples.valid.mean())
         epochs = self._epochs(any(jnp.issubdtype(each.dtype, jnp.floating) for each in jax.tree.leaves(samples.action)))
         orders = permutations(key, epochs, samples.valid.shape[-1])
         state, metrics = lax.scan(step, state, orders.reshape(epochs * self.minibatches, -1))
