@@ -78,9 +78,10 @@ def _write_every_seed(seeds: int, batched: Any, *arguments: Any) -> tuple[list[j
     def put_seed(seed: jax.Array, tables: list[jax.Array]) -> list[jax.Array]:
         return _put_all(tables, [((seed, *index), value) for index, value in take(entries, seed)])
 
-    # A scatter would keep the CPU's compiler from making one kernel of the whole loop.
-    written = lax.fori_loop(0, seeds, put_seed, tables) if ROW_BY_ROW.get() else jax.vmap(_put_all)(tables, entries)
-    return written, [True] * len(tables)
+    if ROW_BY_ROW.get():  # a scatter would keep the CPU's compiler from making one kernel of the whole loop
+        return lax.fori_loop(0, seeds, put_seed, tables), [True] * len(tables)
+    # Or each scatter would read the other tables for itself, and XLA would copy those whole to keep them for it.
+    return jax.vmap(_put_all)(*lax.optimization_barrier((tables, entries))), [True] * len(tables)
 
 
 def updated_entry(

@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import h5netcdf
 import h5py
@@ -15,6 +15,7 @@ import numpy as np
 
 from hrl_jax.core.errors import InputError, StorageError
 from hrl_jax.core.stored import named_leaves
+from hrl_jax.storage.folder import Draft
 
 Variables = Mapping[str, tuple[tuple[str, ...], np.ndarray]]
 
@@ -88,7 +89,7 @@ def _same(one: np.ndarray, other: np.ndarray) -> bool:
 
 
 def write_block(
-    stream: IO[bytes], header: Header, variables: Variables, groups: Mapping[str, Mapping[str, np.ndarray]]
+    stream: Draft, header: Header, variables: Variables, groups: Mapping[str, Mapping[str, np.ndarray]]
 ) -> None:
     with h5netcdf.File(stream, "w") as file:
         file.dimensions = {
@@ -98,6 +99,7 @@ def write_block(
             kind = h5py.string_dtype() if array.dtype == object else array.dtype
             file.create_variable(name, dimensions, kind, data=array, **_layout(array))
         file.attrs["header"] = json.dumps(header._asdict() | {"timing": header.timing._asdict()})
+    stream.check()  # HDF5 must never read back what was not written
     with h5py.File(stream, "r+") as file:
         agents = groups["agents"]
         for name, arrays in groups.items():
@@ -108,6 +110,7 @@ def write_block(
                     group[leaf] = file["agents"][twin]  # a link, so that weights are stored once
                 else:
                     group.create_dataset(leaf, data=array, **_layout(array))
+                stream.check()
 
 
 class BlockFile:

@@ -27,7 +27,7 @@ def _writing(path: Path) -> Iterator[None]:
         ) from None
 
 
-class _Draft(io.FileIO):
+class Draft(io.FileIO):
     """Keeps a failure to itself until it is asked, because HDF5 does not recover from one, such as a full disk."""
 
     failure: OSError | None = None
@@ -38,6 +38,10 @@ class _Draft(io.FileIO):
             yield
         except OSError as error:
             self.failure = self.failure or error
+
+    def check(self) -> None:
+        if self.failure:
+            raise self.failure
 
     def write(self, data: Any) -> int:
         rest = whole = memoryview(data).cast("B")
@@ -79,14 +83,13 @@ class Folder:
                 (self.path / name).mkdir(parents=True, exist_ok=True)
 
     @contextlib.contextmanager
-    def replacing(self, path: Path) -> Iterator[io.FileIO]:
+    def replacing(self, path: Path) -> Iterator[Draft]:
         """A file to write, which then takes the place of `path`. The caller holds its lock, so one draft is enough."""
-        with _writing(path), replacing(path) as draft, _Draft(draft, "w+") as file:
+        with _writing(path), replacing(path) as draft, Draft(draft, "w+") as file:
             try:
                 yield file
             finally:
-                if file.failure:
-                    raise file.failure
+                file.check()
             if not self.temporary:
                 os.fsync(file.fileno())
 
