@@ -30,7 +30,8 @@ def test_an_installed_copy_runs_the_demo_and_the_readme(source, version, tmp_pat
     run(UV, "pip", "install", "--python", "env", next(tmp_path.glob("*.whl"), f"git+{ROOT.as_uri()}"))
     package = next(tmp_path.glob("env/lib/*/site-packages/hrl_jax"))
     assert all(
-        (package / name).exists() for name in ("py.typed", "envs/presets/robots/ur5.xml", "analysis/report.html")
+        (package / name).exists()
+        for name in ("py.typed", "envs/presets/robots/ur5.xml", "analysis/reports/report.html")
     )
     assert "psif-1s" in run("env/bin/hrl-jax", "demo", "--seeds", "32")
     for code in re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL):

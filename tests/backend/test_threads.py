@@ -142,6 +142,8 @@ def bump(table):
     [
         lambda table, shared: table * 2,
         lambda table, shared: shared,
+        lambda table, shared: table.at[0, 0].set(jnp.ones(10**6).at[read(table, 0, 0).astype(int)].set(2)[0]),
+        lambda table, shared: table.at[0, 0].set(jnp.float32(jnp.bfloat16(read(table, 0, 0)) * 3)),
         lambda table, shared: bump(table).at[0, 1].set(read(table, 0, 0)),
         lambda table, shared: lax.fori_loop(0, 3, lambda _, new: new.at[0, 0].add(read(table, 0, 0)), table),
         lambda table, shared: table.at[0, 0].set(read(bump(shared), 0, 0)),

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,17 +98,22 @@ def check_small(shape: Sequence[int]) -> None:
 
 
 def in_registers(array: Array) -> np.ndarray:
+    check_small(array.shape)
     if not isinstance(array, Table):
         return array
-    check_small(array.shape)
     return from_scalars([array.read(constant(place)) for place in range(array.size)], array.shape)
+
+
+def elementwise(function: Callable[..., Any], *operands: Array) -> np.ndarray:
+    together = np.broadcast_arrays(*map(in_registers, operands))
+    return from_scalars(list(map(function, *(each.flat for each in together))), together[0].shape)
 
 
 def read(array: Array, place: Any) -> Any:
     """The scalar at a computed place, counted through the flattened array."""
     if isinstance(array, Table):
         return array.read(place)
-    value, *others = array.flat
+    value, *others = in_registers(array).flat
     for number, other in enumerate(others, 1):
         value = arith.select(apply("eq", np.int32, place, constant(number)), other, value)
     return value
@@ -117,7 +122,9 @@ def read(array: Array, place: Any) -> Any:
 def written(array: Array, write: Write) -> Array:
     if isinstance(array, Table):
         return dataclasses.replace(array, writes=(*array.writes, write))
-    return from_scalars([write.over(constant(place), old) for place, old in enumerate(array.flat)], array.shape)
+    return from_scalars(
+        [write.over(constant(place), old) for place, old in enumerate(in_registers(array).flat)], array.shape
+    )
 
 
 def either(condition: Any, otherwise: Table, chosen: Table) -> Table:
@@ -127,24 +134,3 @@ def either(condition: Any, otherwise: Table, chosen: Table) -> Table:
     sides = ((apply("not", np.bool_, condition), otherwise), (condition, chosen))
     writes = [write._replace(when=arith.andi(taken, write.when)) for taken, table in sides for write in table.writes]
     return dataclasses.replace(chosen, writes=tuple(writes))
-
-
-class Window(NamedTuple):
-    """A slice with a computed corner, which is moved to lie within its array, as XLA moves it."""
-
-    corner: Any
-    strides: Sequence[int]
-    unmoved: Any
-
-    @classmethod
-    def at(cls, shape: Sequence[int], starts: Sequence[Any], sizes: Sequence[int]) -> "Window":
-        corner, unmoved = constant(0), constant(True, bool)
-        strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-        for start, side, size, stride in zip(starts, shape, sizes, strides, strict=True):
-            moved = apply("clamp", np.int32, constant(0), start, constant(side - size))
-            corner = arith.addi(corner, arith.muli(moved, constant(stride)))
-            unmoved = arith.andi(unmoved, apply("eq", np.int32, moved, start))
-        return cls(corner, strides, unmoved)
-
-    def place(self, offsets: Any) -> Any:
-        return arith.addi(self.corner, constant(np.dot(offsets, self.strides)))

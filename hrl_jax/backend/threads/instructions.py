@@ -15,7 +15,10 @@ class Unsupported(Exception):
 
 def kind(dtype: Any) -> str:
     """As NumPy has it: "f", "i", "u" or "b". A key is its 64-bit state."""
-    return "u" if is_key(dtype) else np.dtype(dtype).kind
+    letter = "u" if is_key(dtype) else np.dtype(dtype).kind
+    if letter not in "iub" and dtype != np.float32:
+        raise Unsupported(f"numbers of type {dtype}")
+    return letter
 
 
 def is_key(dtype: Any) -> bool:
@@ -23,12 +26,11 @@ def is_key(dtype: Any) -> bool:
 
 
 def scalar_type(dtype: Any) -> Any:
-    if kind(dtype) in "iub":
-        bits = 64 if is_key(dtype) else 1 if kind(dtype) == "b" else 8 * np.dtype(dtype).itemsize
-        return ir.IntegerType.get_signless(bits)
-    if dtype != np.float32:
-        raise Unsupported(f"numbers of type {dtype}")
-    return ir.F32Type.get()
+    if kind(dtype) == "f":
+        return ir.F32Type.get()
+    return ir.IntegerType.get_signless(
+        64 if is_key(dtype) else 1 if kind(dtype) == "b" else 8 * np.dtype(dtype).itemsize
+    )
 
 
 def constant(value: Any, dtype: Any = np.int32) -> Any:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -14,7 +14,8 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import arith, scf
 
 from hrl_jax.backend.threads import arrays
-from hrl_jax.backend.threads.arrays import Array, Table, Window, Write, from_scalars, in_registers
+from hrl_jax.backend.threads.arrays import Array, Table, Write, elementwise, from_scalars, in_registers
+from hrl_jax.backend.threads.indexing import gather, scatter, slice_places
 from hrl_jax.backend.threads.instructions import ELEMENTWISE, Unsupported, apply, constant, convert, is_key
 from hrl_jax.core import random
 
@@ -42,11 +43,6 @@ _REARRANGEMENTS: dict[str, Callable[..., Any]] = {
 _REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "and": "and", "or": "or"}
 
 
-def _each(function: Callable[..., Any], *operands: Array) -> np.ndarray:
-    together = np.broadcast_arrays(*map(in_registers, operands))
-    return from_scalars(list(map(function, *(each.flat for each in together))), together[0].shape)
-
-
 def _along(function: Callable[[list[Any]], Any], array: Array, axes: Sequence[int]) -> np.ndarray:
     moved = np.moveaxis(in_registers(array), axes, range(-len(axes), 0))
     kept = moved.shape[: moved.ndim - len(axes)]
@@ -60,59 +56,6 @@ def _arg_best(test: str, dtype: Any, index_dtype: Any, row: list[Any]) -> Any:
         no_better = arith.ori(apply(test, dtype, value, top), apply("ne", dtype, top, top))
         index, top = arith.select(no_better, index, constant(number, index_dtype)), arith.select(no_better, top, value)
     return index
-
-
-def _as_indices(array: Array, aval: Any) -> np.ndarray:
-    return _each(lambda index: convert(index, aval.dtype, np.int32), array)
-
-
-def _windows(
-    shape: Sequence[int], indices: np.ndarray, values: Sequence[int], sizes: Sequence[int], numbers: Sequence[Any]
-) -> Iterator[tuple[Any, Any]]:
-    """For each value of a gather or a scatter, its place in the array, and whether its window lies within that."""
-    window_axes, collapsed, index_map, batched, batched_indices = numbers
-    spanned = [axis for axis in range(len(shape)) if axis not in (*collapsed, *batched)]
-
-    @functools.cache
-    def window(row: tuple[int, ...]) -> Window:
-        starts = dict(zip(index_map, indices[row], strict=True))
-        starts |= {axis: constant(row[other]) for axis, other in zip(batched, batched_indices, strict=True)}
-        return Window.at(shape, [starts.get(axis, constant(0)) for axis in range(len(shape))], sizes)
-
-    for position in np.ndindex(*values):
-        offsets = np.zeros(len(shape), int)
-        offsets[spanned] = [position[axis] for axis in window_axes]
-        own = window(tuple(at for axis, at in enumerate(position) if axis not in window_axes))
-        yield own.place(offsets), own.unmoved
-
-
-def _gather(equation: Any, array: Array, indices: Array) -> np.ndarray:
-    params, aval = equation.params, equation.outvars[0].aval
-    indices = _as_indices(indices, equation.invars[1].aval)
-    values = []
-    for place, within in _windows(array.shape, indices, aval.shape, params["slice_sizes"], params["dimension_numbers"]):
-        value, fills = arrays.read(array, place), params["mode"] == jax.lax.GatherScatterMode.FILL_OR_DROP
-        values.append(arith.select(within, value, constant(params["fill_value"], aval.dtype)) if fills else value)
-    return from_scalars(values, aval.shape)
-
-
-def _scatter(equation: Any, array: Array, indices: Array, updates: Array) -> Array:
-    numbers, combine = equation.params["dimension_numbers"], equation.primitive.name.partition("-")[2]
-    sides, single = iter(updates.shape[axis] for axis in numbers[0]), (*numbers[1], *numbers[3])
-    sizes = [1 if axis in single else next(sides) for axis in range(len(array.shape))]
-    windows = _windows(array.shape, _as_indices(indices, equation.invars[1].aval), updates.shape, sizes, numbers)
-    clips = equation.params["mode"] == jax.lax.GatherScatterMode.CLIP
-    for (place, within), value in zip(windows, in_registers(updates).flat, strict=True):
-        if combine:
-            value = apply(combine, equation.outvars[0].aval.dtype, arrays.read(array, place), value)
-        array = arrays.written(array, Write(constant(True, bool) if clips else within, place, value))
-    return array
-
-
-def _slice_places(equation: Any, shape: Sequence[int], starts: Sequence[Array], sizes: Sequence[int]) -> list[Any]:
-    arrays.check_small(sizes)
-    corner = [_as_indices(start, equation.invars[-1].aval).item() for start in starts]
-    return list(map(Window.at(shape, corner, sizes).place, np.ndindex(*sizes)))
 
 
 @functools.cache
@@ -137,6 +80,12 @@ def _replaced(values: Sequence[Array], scalars: Sequence[Any]) -> list[Array]:
     ]
 
 
+def _check_current(values: Sequence[Array]) -> None:
+    for value in values:
+        if isinstance(value, Table):
+            value.check_current()
+
+
 def store_in_place(old: Sequence[Array], new: Sequence[Array]) -> list[Array]:
     """`new`, with each of its tables stored where that of `old` is."""
     loaded = [
@@ -146,8 +95,7 @@ def store_in_place(old: Sequence[Array], new: Sequence[Array]) -> list[Array]:
         if isinstance(before, Table) and not (isinstance(after, Table) and after.memory is before.memory):
             raise Unsupported("a table that is replaced as a whole")
     stored = [value.stored() if isinstance(value, Table) else value for value in loaded]
-    for table in (value for value in stored if isinstance(value, Table)):
-        table.check_current()
+    _check_current(stored)
     return stored
 
 
@@ -188,22 +136,20 @@ class Interpreter:
             return list(operands)
         if name in ("while", "scan", "cond"):
             return getattr(self, f"_{name}")(equation, *operands)
-        out = equation.outvars[0].aval
+        out, transposes = equation.outvars[0].aval, name == "reshape" and params["dimensions"]
         match name, operands:
-            case _, [Table() as table] if name in _RESHAPES and table.size == out.size and not params.get("dimensions"):
-                return dataclasses.replace(table, shape=out.shape)
-            case "squeeze", [Table() as table]:
+            case _, [Table() as table] if name in _RESHAPES and table.size == out.size and not transposes:
                 return dataclasses.replace(table, shape=out.shape)
             case "broadcast_in_dim", [np.ndarray(size=1) as one] if out.size > arrays.MOST_SCALARS:
                 return _REARRANGEMENTS[name](one, **params)  # a view, for the condition of a choice of tables
             case "select_n", [np.ndarray() as which, Table() as one, Table() as other] if len(set(which.flat)) == 1:
                 return arrays.either(convert(which.flat[0], equation.invars[0].aval.dtype, bool), one, other)
             case "dynamic_update_slice", [array, update, *starts]:
-                places = _slice_places(equation, array.shape, starts, update.shape)
+                places = slice_places(equation, array.shape, starts, update.shape)
                 writes = map(Write, itertools.repeat(constant(True, bool)), places, in_registers(update).flat)
                 return functools.reduce(arrays.written, writes, array)
             case "scatter" | "scatter-add" | "scatter-mul" | "scatter-max" | "scatter-min", _:
-                return _scatter(equation, *operands)
+                return scatter(equation, *operands)
         arrays.check_small(out.shape)
         return self._computed(equation, out, *operands)
 
@@ -212,20 +158,20 @@ class Interpreter:
         name, params = equation.primitive.name, equation.params
         dtype = equation.invars[0].aval.dtype if operands else out.dtype
         if name in ELEMENTWISE and (name != "bitcast_convert_type" or dtype.itemsize == out.dtype.itemsize):
-            return _each(functools.partial(apply, name, dtype, **params), *operands)
+            return elementwise(functools.partial(apply, name, dtype, **params), *operands)
         match name.partition("_"), operands:
             case ("slice", *_), [Table() as table]:
                 places = _REARRANGEMENTS[name](np.arange(table.size).reshape(table.shape), **params)
-                return _each(lambda place: table.read(constant(place)), places)
+                return elementwise(lambda place: table.read(constant(place)), places)
             case _ if name in _REARRANGEMENTS:
                 return _REARRANGEMENTS[name](*map(in_registers, operands), **params)
             case ("iota", *_), _:
-                return _each(lambda index: constant(index, dtype), np.indices(out.shape)[params["dimension"]])
+                return elementwise(lambda index: constant(index, dtype), np.indices(out.shape)[params["dimension"]])
             case ("dynamic", _, "slice"), [array, *starts]:
-                places = _slice_places(equation, array.shape, starts, out.shape)
+                places = slice_places(equation, array.shape, starts, out.shape)
                 return from_scalars([arrays.read(array, place) for place in places], out.shape)
             case ("gather", *_), _:
-                return _gather(equation, *operands)
+                return gather(equation, *operands)
             case ("reduce", _, how), [array] if how in _REDUCTIONS:
                 combine = functools.partial(apply, _REDUCTIONS[how], dtype)
                 empty = [constant(how in ("prod", "and"), dtype)]  # JAX refuses the max and min of nothing
@@ -277,19 +223,12 @@ class Interpreter:
         types = [scalar.type for scalar in _carried(carry)]
         loop = scf.WhileOp(types, _carried(carry))
         with ir.InsertionPoint(test := loop.before.blocks.append(*types)):
-            scf.condition(self._unchanging(carry, going, _replaced(carry, test.arguments)), test.arguments)
+            scf.condition(going(_replaced(carry, test.arguments)), test.arguments)
+            _check_current(carry)
         with ir.InsertionPoint(body := loop.after.blocks.append(*types)):
             scf.yield_(_carried(store_in_place(carry, turn(_replaced(carry, body.arguments)))))
-        for table in (value for value in constants if isinstance(value, Table)):
-            table.check_current()
+        _check_current(constants)
         return _replaced(carry, loop.results)
-
-    def _unchanging(self, values: Sequence[Array], emit: Callable[..., Any], *arguments: Any) -> Any:
-        """`emit(*arguments)`, which must leave the tables among `values` as they are."""
-        result = emit(*arguments)
-        for table in (value for value in values if isinstance(value, Table)):
-            table.check_current()
-        return result
 
     def _while(self, equation: Any, *operands: Array) -> list[Array]:
         params = equation.params
@@ -312,7 +251,7 @@ class Interpreter:
         return self._loop(
             lambda carry: apply("lt", np.int32, carry[0].item(), constant(length)),  # type: ignore[union-attr]
             lambda carry: [
-                _each(lambda turns: arith.addi(turns, constant(1)), carry[0]),
+                elementwise(lambda turns: arith.addi(turns, constant(1)), carry[0]),
                 *self.call(body, *constants, *carry[1:]),
             ],
             [from_scalars([constant(0)], ()), *operands[len(constants) :]],
@@ -323,7 +262,7 @@ class Interpreter:
         """Each branch is a loop of at most one turn."""
         results = [self._constant_zeros(each.aval) for each in equation.outvars]
         for number, branch in enumerate(equation.params["branches"]):
-            taken = _each(lambda index, number=number: apply("eq", np.int32, index, constant(number)), index)
+            taken = elementwise(lambda index, number=number: apply("eq", np.int32, index, constant(number)), index)
             results = self._loop(
                 lambda carry: carry[0].item(),  # type: ignore[union-attr]
                 lambda _, branch=branch: [from_scalars([constant(False, bool)], ()), *self.call(branch, *operands)],  # type: ignore[misc]
