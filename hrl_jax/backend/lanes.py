@@ -13,6 +13,8 @@ from jax import lax
 
 from hrl_jax.core.tables import put, take
 
+_EMPTY_BUFFER = 2**18  # numbers: a larger array at the start of a run is most likely replay, with nothing to round
+
 
 class _Pool(NamedTuple):
     block: Any  # [runs, ...]
@@ -27,10 +29,12 @@ def _copy_row(source: Any, row: Any, target: Any, to: Any) -> Any:
 
 def one_by_one(function: Callable[[Any], Any], block: Any) -> Any:
     """`lax.map`, as a loop even for one row. XLA would compile that apart, to code that rounds differently."""
-    rows = len(jax.tree.leaves(block)[0])
-    if rows > 1:
-        return lax.map(function, block)
-    return jax.tree.map(lambda leaf: leaf[:1], lax.map(function, jax.tree.map(lambda leaf: leaf.repeat(2, 0), block)))
+    function = jax.jit(function)
+    results = lax.map(function, block)
+    if len(jax.tree.leaves(block)[0]) > 1:
+        return results
+    twice = lax.map(function, jax.tree.map(lambda leaf: leaf.repeat(2, 0), block))
+    return jax.tree.map(lambda once, twice: once if once.size > _EMPTY_BUFFER else twice[:1], results, twice)
 
 
 def run_in_lanes(

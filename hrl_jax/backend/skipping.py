@@ -28,6 +28,8 @@ def only_if(condition: Any, compute: Callable[[], Any], otherwise: Callable[[], 
     if condition is True:
         return compute()
 
+    if ROW_BY_ROW.get():  # a CPU never vmaps the runs that have such work, and a second branch would copy its results
+        return lax.cond(condition, compute, otherwise)
     # Within the branch, this is no work for one row, and under `vmap` it chooses for each.
     return lax.cond(_in_any_row(jnp.asarray(condition)), lambda: lax.cond(condition, compute, otherwise), otherwise)
 
