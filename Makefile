@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Some tests start many interpreters, and without bytecode each would compile every import again.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 2 --dist worksteal
 
-.PHONY: demo test test-all lint benchmark setup
+.PHONY: demo test test-deep test-all lint benchmark setup
 
 demo: setup
 	$(BIN)/hrl-jax demo
@@ -11,6 +11,10 @@ demo: setup
 # XLA's older code generator compiles a third sooner, which is most of these tests. `test-all` has the default one.
 test: setup
 	XLA_FLAGS=--xla_cpu_use_fusion_emitters=false $(PYTEST) -m "not slow"
+
+# The known faults of every deep learner but PPO, which `test` leaves out for its time.
+test-deep: setup
+	XLA_FLAGS=--xla_cpu_use_fusion_emitters=false $(PYTEST) -m slow tests/learners/test_every_learner.py
 
 test-all: setup
 	$(PYTEST)

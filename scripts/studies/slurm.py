@@ -126,7 +126,8 @@ def check(name: str, folder: Path, tasks: int) -> None:
     wait_until(lambda: fact("Restarts") == "1", "the job was not requeued", 120)
     stopping, saved = time.monotonic() - started, hrl.load(out).timing.frames
     wait_until(lambda: fact("JobState") in ("COMPLETED", "FAILED"), "the job did not end")
-    runs, unbroken = hrl.load(out), hrl.sweep(**hrl.read_experiment(folder / "experiment.toml") | {"out": None})
+    arguments: dict[str, Any] = hrl.read_experiment(folder / "experiment.toml") | {"out": None}
+    runs, unbroken = hrl.load(out), hrl.sweep(**arguments)
     equal = all(np.array_equal(*pair, equal_nan=True) for pair in zip(contents(runs), contents(unbroken), strict=True))
     print(
         f"{name}: all {tasks} tasks worked at once, on {len(runs.manifest.blocks)} blocks. Requeued {stopping:.0f} s "
