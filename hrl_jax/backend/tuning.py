@@ -26,12 +26,12 @@ _LANES, _WIDE_LANES = 32, 8
 _WIDE = 128  # numbers in one product: an update with as many fills the vectors by itself
 _LANE_BYTES = 2**27  # the most that all lanes may hold, for runs too large to have the full number
 FRAMES_PER_CHECK = 16  # between looks at which runs are done
-_GPU_OPTIONS = {
-    # Whole loops as CUDA graphs, so that the host neither launches their kernels nor waits for their conditions.
+# Joining two products with the same weights copies their inputs, and keeps the bias from being fused.
+_GPU_OPTIONS = {"xla_gpu_dot_merger_threshold_mb": 0}
+# Whole loops as CUDA graphs, so that the host neither launches their kernels nor waits for their conditions.
+_GRAPH_OPTIONS = {
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,CONDITIONAL,WHILE",
     "xla_gpu_graph_min_graph_size": 1,
-    # Joining two products with the same weights copies their inputs, and keeps the bias from being fused.
-    "xla_gpu_dot_merger_threshold_mb": 0,
 }
 _TRACING = threading.RLock()
 
@@ -71,12 +71,13 @@ class Backend:
     devices: tuple[Any, ...]
     tuned: bool
     shares_envs: bool = False  # each device has every run, and a share of its environments
+    experimental: bool = False  # adds what compiles for a GPU, but has yet to be run on one
 
     @classmethod
     def of(cls, devices: Any, shard: str = "seeds") -> "Backend":
-        wanted = match_name(os.environ.get(SWITCH) or "on", ("on", "off"), f"value of {SWITCH}") == "on"
+        wanted = match_name(os.environ.get(SWITCH) or "on", ("on", "off", "experimental"), f"value of {SWITCH}")
         by_envs = match_name(shard, ("seeds", "envs"), "shard") == "envs" and len(devices) > 1
-        return cls(tuple(devices), wanted, by_envs)
+        return cls(tuple(devices), wanted != "off", by_envs, wanted == "experimental")
 
     @property
     def shards(self) -> int:
@@ -103,7 +104,7 @@ class Backend:
     @property
     def has_threads(self) -> bool:
         """Whether a run can have a GPU thread of its own. Mosaic GPU compiles for Hopper and Blackwell."""
-        return self.tuned and self.on_nvidia and self.devices[0].compute_capability.split(".")[0] in ("9", "10")
+        return self.experimental and self.on_nvidia and self.devices[0].compute_capability.split(".")[0] in ("9", "10")
 
     def lanes(self, batched: bool, run_bytes: int, widest: int) -> int:
         """How many runs a tuned CPU steps together. It never depends on the sweep, and so neither does rounding."""
@@ -132,7 +133,7 @@ class Backend:
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
         """What programs are traced within."""
-        packs = self.tuned and not self.on_cpu and not self.shares_envs and not os.environ.get("NOPACK")
+        packs = self.tuned and not self.on_cpu and not self.shares_envs
         layers = convolution.as_products() if self.in_lanes else contextlib.nullcontext()
         with _setting(tables.ROW_BY_ROW, self.in_lanes), _setting(PACKING, packs), layers:
             yield
@@ -140,4 +141,6 @@ class Backend:
     def compiler_options(self, lowered: Any) -> dict[str, Any] | None:
         if self.in_lanes:
             return kernel.compiler_options(lowered)
-        return _GPU_OPTIONS | eval(os.environ.get("OPT", "{}")) if self.tuned and self.on_nvidia else None
+        if not (self.tuned and self.on_nvidia):
+            return None
+        return _GPU_OPTIONS | _GRAPH_OPTIONS if self.experimental else dict(_GPU_OPTIONS)

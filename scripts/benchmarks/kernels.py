@@ -2,7 +2,7 @@
 
 A copy counts as a kernel. So does the test of an inner loop, once.
 
-It needs `ptxas` on the PATH, and jax-cuda13-pjrt and jax-cuda13-plugin of JAX's version.
+It needs `ptxas` on the PATH, and jax-cuda13-pjrt and jax-cuda13-plugin of JAX's version. HRL_JAX_TUNING applies.
 """
 
 import argparse

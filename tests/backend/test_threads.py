@@ -13,7 +13,7 @@ from jax import lax
 import hrl_jax as hrl
 from hrl_jax.backend.threads.instructions import Unsupported
 from hrl_jax.backend.threads.launch import thread_per_row
-from hrl_jax.backend.tuning import Backend
+from hrl_jax.backend.tuning import SWITCH, Backend
 from hrl_jax.core.random import seed_key
 from hrl_jax.core.tables import read
 
@@ -40,6 +40,7 @@ CONSTANT = np.arange(60, dtype=np.float32).reshape(20, 3)
 
 @pytest.fixture(autouse=True)
 def threads(monkeypatch):
+    monkeypatch.setenv(SWITCH, "experimental")
     if not Backend.of(jax.local_devices()).has_threads:
         monkeypatch.setattr("hrl_jax.backend.threads.launch.launch", mlir_on_cpu.launch)
 

@@ -15,6 +15,19 @@ from hrl_jax.sweeps.block import Block
 from hrl_jax.training import loop, program
 
 
+@pytest.fixture
+def iterations(monkeypatch):
+    """Grows by one whenever a block's runs step, whether or not they are running."""
+    steps, iterate = [], loop.iterate
+
+    def counted(*arguments):
+        jax.debug.callback(lambda: steps.append(1))
+        return iterate(*arguments)
+
+    monkeypatch.setattr(loop, "iterate", counted)
+    return steps
+
+
 def interrupt(table):
     raise ZeroDivisionError
 
@@ -128,19 +141,19 @@ print(sum(device in array.devices() for array in jax.live_arrays(device.platform
         slow(small("dqn", num_envs=8, unroll=1), 16, True),
     ],
 )
-def test_few_iterations_are_wasted_on_an_accelerator(learner, seeds, records, monkeypatch):
-    iterations, iterate = [], loop.iterate
-
-    def counted(*arguments):
-        jax.debug.callback(lambda: iterations.append(1))
-        return iterate(*arguments)
-
-    monkeypatch.setattr(loop, "iterate", counted)
+def test_few_iterations_are_wasted_on_an_accelerator(learner, seeds, records, iterations, monkeypatch):
     useful = 200 if seeds == 1 else 4000
     with as_accelerator(monkeypatch):
         options = {"seeds": seeds, "evals": 0, "records": records, "memory": "1GB"}
         hrl.sweep(learner, "gymnax:CartPole-v1", frames=useful * learner.num_envs, **options)
     assert useful <= len(iterations) < 1.05 * useful
+
+
+@pytest.mark.slow
+def test_a_run_by_itself_as_in_a_thread_wastes_few_frames_of_an_episode_budget(iterations, monkeypatch):
+    with as_accelerator(monkeypatch, has_threads=False):
+        runs = hrl.sweep("option-critic", "fourrooms", seeds=2, episodes=1000, block_size=1, memory="1GB")
+    assert 0.95 < runs.timing.frames / len(iterations) <= 1
 
 
 @pytest.mark.slow
