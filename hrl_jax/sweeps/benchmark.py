@@ -1,13 +1,12 @@
 """Checks the default device's results against a CPU's, and times it."""
 
 import contextlib
-import functools
-import operator
+import itertools
 import os
 import platform
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -28,7 +27,7 @@ _CARTPOLE = "gymnax:CartPole-v1"
 _CHECKED_SEEDS = 16
 # Rounding differs, so a few seeds take another action somewhere and then go their own way. A fault moves them all.
 _LEAST_ALIKE = 0.5
-_TOLERANCE = 0.01  # of a seed's weights or tables, as a share of their norm; training moves them ten times as far
+_TOLERANCE = 0.001  # of a seed's weights or tables, as a share of their norm
 
 
 class Work(NamedTuple):
@@ -99,8 +98,16 @@ def _compared(work: Work, reference: Runs) -> list[dict[str, Any]]:
     return [{"learner": work.learner} | row for row in rows]
 
 
-def _warmed(work: Work) -> None:
-    work.run(frames=1, evals=0)
+@contextlib.contextmanager
+def _in_full_precision() -> Iterator[None]:
+    """For every thread. An accelerator's usual products are so coarse that most seeds would go their own way."""
+    name = "jax_default_matmul_precision"
+    before = jax.config.values[name]
+    jax.config.update(name, "highest")
+    try:
+        yield
+    finally:
+        jax.config.update(name, before)
 
 
 def _timed(work: Work) -> dict[str, Any]:
@@ -124,11 +131,12 @@ def benchmark(say: Callable[[str], Any]) -> dict[str, Any]:
     say("Training references on a CPU, without its tuning")
     with mock.patch.dict(os.environ, {SWITCH: "off"}):
         references = in_threads(lambda work: _evaluated(work, devices=cpu), CHECKS, cores())
-    say("Compiling and checking")
-    jobs: list[Callable[[], Any]] = [functools.partial(_warmed, work) for work in timings]
-    jobs += [functools.partial(_compared, *pair) for pair in zip(CHECKS, references, strict=True)]
-    checks = [row for rows in in_threads(operator.call, jobs, cores()) for row in rows or ()]
+    say("Checking the device")
+    with _in_full_precision():
+        checks = in_threads(lambda pair: _compared(*pair), zip(CHECKS, references, strict=True), cores())
+    say("Compiling")
+    in_threads(lambda work: work.run(frames=1, evals=0), timings, cores())
     say("Timing")
     rows = list(map(_timed, timings))
     host = {"host": f"{cores()} cores, {platform.machine()}", "seconds": round(time.perf_counter() - started)}
-    return {"setup": current_setup(devices) | host, "checks": checks, "timings": rows}
+    return {"setup": current_setup(devices) | host, "checks": list(itertools.chain(*checks)), "timings": rows}

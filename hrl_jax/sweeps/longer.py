@@ -26,7 +26,7 @@ def keeps_states(request: Request, folder: Folder, asked: bool | None) -> bool:
         warnings.warn(
             f"the final states would take {sizing.in_units(needed)}, so they are not kept and these runs cannot be "
             "trained for longer; set keep_state (--keep-state) to keep them, or to false to leave out this warning",
-            stacklevel=9,
+            stacklevel=10,
         )
     return cheap
 

@@ -30,16 +30,23 @@ def _cgroup_room(root: Path) -> Iterator[int]:
                 yield int((group / limit).read_text()) - int((group / use).read_text()) + cached
 
 
+def _tasks_on_node() -> int:
+    """That `srun` started together, and that share its memory. Slurm writes them as in "8(x3),4"."""
+    return max(int(entry.partition("(")[0]) for entry in os.environ.get("SLURM_STEP_TASKS_PER_NODE", "1").split(","))
+
+
 def _slurm_limit() -> int:
-    """In bytes, or 0 for none. Slurm may enforce it by watching the job, with no control group."""
-    cpus = int(os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE") or 1)
-    return 2**20 * int(os.environ.get("SLURM_MEM_PER_NODE") or cpus * int(os.environ.get("SLURM_MEM_PER_CPU") or 0))
+    """This task's share in bytes, or 0 for none. Slurm may enforce it by watching the job, with no control group."""
+    variables, tasks = os.environ, _tasks_on_node()
+    cpus = int(variables.get("SLURM_CPUS_PER_TASK") or 0) * tasks or int(variables.get("SLURM_CPUS_ON_NODE") or 1)
+    megabytes = int(variables.get("SLURM_MEM_PER_NODE") or cpus * int(variables.get("SLURM_MEM_PER_CPU") or 0))
+    return 2**20 * megabytes // tasks
 
 
 def available_bytes(root: Path = Path("/")) -> int:
     """The least room that the machine, a control group, Slurm or `ulimit -v` leaves. `root` holds proc and sys."""
     process = psutil.Process()
-    rooms = [psutil.virtual_memory().available, *_cgroup_room(root)]
+    rooms = [room // _tasks_on_node() for room in (psutil.virtual_memory().available, *_cgroup_room(root))]
     if limit := _slurm_limit():
         rooms.append(limit - process.memory_info().rss)
     if psutil.LINUX and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:

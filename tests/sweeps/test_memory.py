@@ -36,3 +36,9 @@ def test_slurms_limit_is_seen(monkeypatch, no_compiling):
     assert available_bytes() == pytest.approx(200 * 2**20, rel=0.1)
     with pytest.raises(hrl.InputError, match="MB is available"):
         hrl.sweep("q-learning", "gridworld", seeds=1, episodes=2 * 10**7)
+
+
+def test_the_tasks_of_a_node_share_its_memory(monkeypatch):
+    alone = available_bytes()
+    monkeypatch.setenv("SLURM_STEP_TASKS_PER_NODE", "8(x3),4")
+    assert alone / 16 < available_bytes() < alone / 4
