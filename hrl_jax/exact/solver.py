@@ -45,7 +45,7 @@ def _run(method: Callable[..., tuple[Policies, Values]], equation: Equation) -> 
         return method(equation)
     _check(equation)
     with jax.enable_x64(True):
-        doubles = jax.tree.map(lambda x: np.float64(x) if np.asarray(x).dtype.kind == "f" else x, equation)
+        doubles = jax.tree.map(lambda x: np.asarray(x, np.float64) if np.asarray(x).dtype.kind == "f" else x, equation)
         # Plain sweeps solve most equations, and compile in half the time.
         quick = dataclasses.replace(doubles, max_sweeps=min(equation.max_sweeps, _PLAIN_SWEEPS))
         policies, values = jax.device_get(method(quick, leaps=False))

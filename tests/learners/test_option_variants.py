@@ -31,7 +31,7 @@ def random_tables(learner, env=CORRIDOR):
 
 def slope(function, point):
     """Central differences."""
-    point = np.float64(point)
+    point = np.asarray(point, np.float64)
     steps = 1e-5 * np.eye(point.size).reshape(-1, *point.shape)
     return np.reshape([(function(point + step) - function(point - step)) / 2e-5 for step in steps], point.shape)
 
