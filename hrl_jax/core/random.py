@@ -53,6 +53,11 @@ RULES: dict[str, Any] = {
 SPLITMIX = define_prng_impl(key_shape=(2,), name="splitmix64", tag="splitmix", **RULES)
 
 
+def is_key(dtype: Any) -> bool:
+    """Whether arrays of this type are random keys, of any generator."""
+    return jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+
+
 def seed_key(seed: ArrayLike) -> jax.Array:
     """The key of a seed: a function of its number alone."""
     return jax.random.fold_in(jax.random.key(0, impl=SPLITMIX), seed)  # type: ignore[arg-type]

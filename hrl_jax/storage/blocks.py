@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from hrl_jax.core.errors import InputError, StorageError
+from hrl_jax.core.random import is_key
 from hrl_jax.core.stored import named_leaves
 from hrl_jax.storage.folder import Draft
 
@@ -54,15 +55,11 @@ def _layout(array: np.ndarray) -> dict[str, Any]:
     return {"chunks": (rows, *array.shape[1:]), "fletcher32": True}
 
 
-def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def to_host(tree: Any, rows: int, lasting: bool = True) -> dict[str, np.ndarray]:
     """The first rows of a tree's leaves, by name, in types that HDF5 has. Only `lasting` ones outlive training."""
 
     def plain(leaf: Any) -> np.ndarray:
-        array = np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)[:rows]
+        array = np.asarray(jax.random.key_data(leaf) if is_key(leaf.dtype) else leaf)[:rows]
         array = array.copy() if lasting else array
         return array.view(f"u{array.itemsize}") if array.dtype.kind == "V" else array
 
@@ -74,7 +71,7 @@ def from_host(arrays: Mapping[str, np.ndarray], like: Any) -> Any:
 
     def restored(name: str, leaf: Any) -> Any:
         array: Any = arrays.get(name)
-        if array is not None and _is_key(leaf):
+        if array is not None and is_key(leaf.dtype):
             return jax.random.wrap_key_data(array, dtype=leaf.dtype)
         if array is None or array.shape[1:] != leaf.shape:
             found = "nothing" if array is None else f"shape {array.shape[1:]}"

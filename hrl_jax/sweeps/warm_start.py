@@ -12,6 +12,7 @@ from hrl_jax.analysis.data.agents import stored_states
 from hrl_jax.analysis.runs import Runs, load
 from hrl_jax.core.describe import digest, portable
 from hrl_jax.core.errors import InputError, match_name
+from hrl_jax.core.random import is_key
 from hrl_jax.core.stored import named_leaves
 from hrl_jax.storage.blocks import from_host
 from hrl_jax.storage.jobs import Job
@@ -89,4 +90,4 @@ class WarmStart:
 
 
 def _as_stored(leaf: Any) -> Any:
-    return jax.random.key_data(leaf) if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) else leaf
+    return jax.random.key_data(leaf) if is_key(leaf.dtype) else leaf

@@ -3,10 +3,11 @@
 import functools
 from typing import Any
 
-import jax
 import numpy as np
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import arith, math
+
+from hrl_jax.core.random import is_key
 
 
 class Unsupported(Exception):
@@ -19,10 +20,6 @@ def kind(dtype: Any) -> str:
     if letter not in "iub" and dtype != np.float32:
         raise Unsupported(f"numbers of type {dtype}")
     return letter
-
-
-def is_key(dtype: Any) -> bool:
-    return jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
 
 
 def scalar_type(dtype: Any) -> Any:

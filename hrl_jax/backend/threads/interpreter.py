@@ -16,8 +16,9 @@ from jax.extend.mlir.dialects import arith, scf
 from hrl_jax.backend.threads import arrays
 from hrl_jax.backend.threads.arrays import Array, Table, Write, elementwise, from_scalars, in_registers
 from hrl_jax.backend.threads.indexing import gather, scatter, slice_places
-from hrl_jax.backend.threads.instructions import ELEMENTWISE, Unsupported, apply, constant, convert, is_key
+from hrl_jax.backend.threads.instructions import ELEMENTWISE, Unsupported, apply, constant, convert
 from hrl_jax.core import random
+from hrl_jax.core.random import is_key
 
 _CALLS = {"jit": "jaxpr", "custom_vmap_call": "call"} | dict.fromkeys(
     ("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"

@@ -176,17 +176,13 @@ class ProximalOptionCritic(PPO):
         leave, stay = deliberated(_arrival(here, "option_values", previous), self.deliberation_cost)
         extras = Options(option, previous, jnp.where(previous >= 0, leave - stay, 0))
         own = samples("option_values", context.targets[1], self.deliberation_cost)
-        losses = (functools.partial(loss, spaces=spaces) for loss in (self._loss, self._root_loss))
         roots = samples("root_values", context.targets[0], None)
-        (options, metrics), (root, root_metrics) = (
-            if_learning(learning, level, functools.partial(self._learn, level, sample, key, loss))
-            for learning, level, sample, loss in zip(
-                (~context.frozen[0], context.root_learns),
-                (state.options, state.root),
-                (own, roots),
-                losses,
-                strict=True,
-            )
+        own_loss, root_loss = (functools.partial(loss, spaces=spaces) for loss in (self._loss, self._root_loss))
+        options, metrics = if_learning(
+            ~context.frozen[0], state.options, lambda: self._learn(state.options, own, key, own_loss)
+        )
+        root, root_metrics = if_learning(
+            context.root_learns, state.root, lambda: self._learn(state.root, roots, key, root_loss)
         )
         return ProximalNetworks(options, root), metrics | prefixed("root", root_metrics) | {
             "loss": metrics["loss"] + root_metrics["loss"],
