@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from hrl_jax.learners import QLearning as QLearning
     from hrl_jax.learners import Random as Random
     from hrl_jax.learners import SkillChaining as SkillChaining
+    from hrl_jax.learners import SubtaskGraph as SubtaskGraph
     from hrl_jax.learners import TreeQ as TreeQ
     from hrl_jax.parts.schedules import Linear as Linear
     from hrl_jax.parts.schedules import Part as Part
@@ -78,6 +79,7 @@ __getattr__, __all__ = lazy_names(
             "QLearning",
             "Random",
             "SkillChaining",
+            "SubtaskGraph",
             "TreeQ",
         ),
         "sweeps.experiment": ("read_experiment",),

@@ -27,6 +27,7 @@ CRITICS = {
         of_its_own_action,
     ),
     "dqn": lambda agent: agent.learner.values(agent.state.online.params, SEEN, agent.spaces),
+    "subtask-graph": lambda agent: agent.learner.values(agent.state.task.online.params, SEEN, agent.spaces),
     "deep-option-critic": lambda agent: agent.learner._values(agent.state.critic.online.params, ONE_HOT, agent.spaces),
     "feudal": lambda agent: agent.learner._perceive(agent.state.network.params, SEEN, agent.spaces).values,
     "proximal-option-critic": lambda agent: [

@@ -129,6 +129,7 @@ def small(name, **settings):
     quick |= {"batch_size": 16, "gradient_steps": 1, "attempts": 3} if name in FOR_GOALS else {}
     quick |= {"action_noise": 0.5} if name == "td3" else {}  # or so short a replay would hold one action
     quick |= {"initial_temperature": 0.05} if name == "sac" else {}
+    quick |= {"max_effects": 4, "option_steps": 1, "walk": 10} if name == "subtask-graph" else {}
     quick |= {"minibatches": 2} if name == "pqn" else {}
     quick |= {"hidden": LEARNERS[name]().hidden} if "network" in settings else {}
     return LEARNERS[name](**{key: value for key, value in quick.items() if key in LEARNERS[name].names()} | settings)
@@ -136,6 +137,8 @@ def small(name, **settings):
 
 def small_task(name):
     """An environment with short episodes that the learner takes."""
+    if name == "subtask-graph":
+        return hrl.envs.Minecraft(task="build-plank", size=6, resource_count=2, max_steps=40)
     return hrl.envs.Pendulum(max_steps=40) if name in FOR_GOALS else CORRIDOR
 
 

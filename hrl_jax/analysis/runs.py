@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from hrl_jax.analysis.data import agents, export
 from hrl_jax.analysis.data.measures import Metric, scorer
 from hrl_jax.analysis.data.results import Results
-from hrl_jax.analysis.plots import options
+from hrl_jax.analysis.plots import graphs, options
 from hrl_jax.analysis.plots import scores as plots
 from hrl_jax.analysis.plots.figures import axis_label
 from hrl_jax.analysis.plots.updates import update_curves
@@ -473,6 +473,28 @@ class Runs(Results):
             **labels: grid labels that leave one setting, and `eval`, `learner` or `env`, as in `agent`.
         """
         return options.initiation_maps(self.agent(seed, **labels))
+
+    def graph(self, seed: int | None = None, **labels: Any) -> pd.DataFrame:
+        """The graph that a `SubtaskGraph` agent has inferred.
+
+        Args:
+            seed: the run's seed; the first by default.
+            **labels: grid labels that leave one setting, and `eval`, `learner` or `env`, as in `agent`.
+
+        Returns:
+            A row for each effect. `uses` counts what it uses up, and `needs` what else it has never happened without.
+            `reward` is what it pays the first time in an episode, and `count` how often it has happened.
+        """
+        return graphs.graph_table(self.agent(seed, **labels))
+
+    def plot_graph(self, seed: int | None = None, **labels: Any) -> Figure:
+        """A picture of `graph`: arrows from what each effect needs.
+
+        Args:
+            seed: the run's seed; the first by default.
+            **labels: grid labels that leave one setting, and `eval`, `learner` or `env`, as in `agent`.
+        """
+        return graphs.draw_graph(self.graph(seed, **labels))
 
     def plot_usage(self, **sampling: Any) -> Figure:
         """Bar charts of each setting's option usage, duration and switch rate.

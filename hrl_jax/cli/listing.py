@@ -23,6 +23,7 @@ def list_names() -> None:
         "Environments": {name: changed(hrl.envs.make(name)) for name in hrl.envs.presets()}
         | {
             "MAP.toml": "a map, or a Minecraft task, of your own",
+            "crafting:DEPTH:SEED": "a Minecraft task that is drawn at random, such as crafting:10:0",
             "gymnax:ID": "any of gymnax's, such as gymnax:CartPole-v1",
             "brax:NAME": "any of Brax's, such as brax:hopper",
             "craftax:classic, :full": 'with the extra "craftax"',
@@ -33,7 +34,7 @@ def list_names() -> None:
             each.__name__.lower(): defaults(each()) for each in (hrl.networks.MLP, hrl.networks.Conv, hrl.networks.GRU)
         },
         "Bonuses (--set bonus=NAME)": {
-            each.__name__.lower(): defaults(each()) for each in (hrl.bonuses.Count, hrl.bonuses.RND)
+            each.__name__.lower(): defaults(each()) for each in (hrl.bonuses.Count, hrl.bonuses.Rises, hrl.bonuses.RND)
         },
         "Frameworks (behaviour/target/deployment)": {
             name: each.replace(name="").label for name, each in frameworks.items()

@@ -9,6 +9,7 @@ from hrl_jax.envs.finite import FiniteModel
 from hrl_jax.envs.goals import GoalEnv, GoalSpace, box
 from hrl_jax.envs.grid.worlds import FourRooms, Grid, GridWorld
 from hrl_jax.envs.minecraft.game import Minecraft
+from hrl_jax.envs.minecraft.generator import crafting_world
 from hrl_jax.envs.registry import make, presets
 from hrl_jax.envs.robots.bodies import UR5, AntFourRooms, AntReacher, Pendulum
 from hrl_jax.envs.robots.point import PointFourRooms, PointReacher
@@ -34,6 +35,7 @@ __all__ = [
     "XMiniGrid",
     "box",
     "check",
+    "crafting_world",
     "make",
     "presets",
 ]

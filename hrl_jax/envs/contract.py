@@ -26,6 +26,7 @@ class OptionalParts(NamedTuple):
         outline: `(state vector)` gives the points [n, 2] of a `GoalEnv`'s body, for an animation.
         arena: has the `walls` that such an animation shows.
         pictures: `(states)` gives bytes [time, height, width, 3] of states with a first axis over time, to animate.
+        entry_names: `()` gives what a subtask graph's picture calls the numbers of an observation, by their places.
     """
 
     version: Any = None
@@ -39,6 +40,7 @@ class OptionalParts(NamedTuple):
     outline: Callable[..., Any] | None = None
     arena: Any = None
     pictures: Callable[..., Any] | None = None
+    entry_names: Callable[..., Any] | None = None
 
     @classmethod
     def of(cls, env: Any) -> "OptionalParts":

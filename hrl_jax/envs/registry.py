@@ -16,8 +16,9 @@ from hrl_jax.envs.adapters.external import Made, comes_from
 from hrl_jax.envs.adapters.minigrids import Navix, XMiniGrid
 from hrl_jax.envs.contract import PRESETS
 from hrl_jax.envs.grid.worlds import FourRooms, Grid, GridWorld
-from hrl_jax.envs.minecraft.crafting import TASK_KEYS, task_names
+from hrl_jax.envs.minecraft.crafting import TASK_KEYS, TASKS, task_names
 from hrl_jax.envs.minecraft.game import Minecraft
+from hrl_jax.envs.minecraft.generator import crafting_world
 from hrl_jax.envs.robots.bodies import UR5, AntFourRooms, AntReacher, Pendulum
 from hrl_jax.envs.robots.point import PointFourRooms, PointReacher
 from hrl_jax.envs.spec import EnvSpec
@@ -33,7 +34,7 @@ GOAL_ENVS: dict[str, Any] = {
 }
 _EXTERNAL: dict[str, Any] = {"craftax": Craftax, "xminigrid": XMiniGrid, "navix": Navix}
 _BY_PREFIX = {"brax": Brax, **_EXTERNAL}
-PREFIXES = ("gymnax", *_BY_PREFIX)
+PREFIXES = ("gymnax", "crafting", *_BY_PREFIX)
 _TASK_SIGNS = {"task", "resources", "workshops", "barrier", "layout"}
 
 
@@ -78,11 +79,14 @@ def make(name: str | Path) -> Any:
 
     Args:
         name: one of `presets()`, the path of a TOML map or Minecraft task, or one of another package after
-            "gymnax:", "brax:", "craftax:", "xminigrid:" or "navix:".
+            "gymnax:", "brax:", "craftax:", "xminigrid:" or "navix:". "crafting:10:3" is `crafting_world(10, 3)`.
     """
     text = str(name).strip()
     if text.lower().startswith("gymnax:"):
         return gymnax.make(match_name(text.partition(":")[2], gymnax.registered_envs, "gymnax environment"))[0]
+    if text.lower().startswith("crafting:"):
+        numbers: list[Any] = text.split(":", 2)[1:]
+        return crafting_world(*numbers)
     if adapter := ":" in text and _BY_PREFIX.get(text.partition(":")[0].lower()):
         return adapter(task=text.partition(":")[2])
     if isinstance(name, Path) or text.lower().endswith(".toml"):
@@ -91,7 +95,7 @@ def make(name: str | Path) -> Any:
     if preset in GOAL_ENVS:
         return GOAL_ENVS[preset]()
     if preset == "minecraft" or preset in task_names():
-        return Minecraft() if preset == "minecraft" else Minecraft(task=preset)
+        return Minecraft() if preset == "minecraft" else _from_file(TASKS / f"{preset}.toml")
     return _from_file(PRESETS / f"{preset}.toml", _CLASSES.get(preset, Grid))
 
 

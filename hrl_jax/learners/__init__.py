@@ -9,6 +9,7 @@ from hrl_jax.learners.flat.pqn import PQN
 from hrl_jax.learners.flat.tabular import ActorCritic, QLearning, Random
 from hrl_jax.learners.goals.feudal import FeUdal
 from hrl_jax.learners.goals.hac import HAC
+from hrl_jax.learners.graph.subtask_graph import SubtaskGraph
 from hrl_jax.learners.options.deep_option_critic import DeepOptionCritic
 from hrl_jax.learners.options.option_critic import OptionCritic
 from hrl_jax.learners.options.proximal_option_critic import ProximalOptionCritic
@@ -40,6 +41,7 @@ __all__ = [
     "Random",
     "SkillChaining",
     "Spaces",
+    "SubtaskGraph",
     "Transition",
     "TreeQ",
     "only_frame",

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -261,6 +261,14 @@ class Learner(Part):
     def subtask(self, memory: Any) -> Any:
         """What a picture of an episode shows as running, given the `memory`: an option's number, or a subgoal."""
         return memory.choices[0] if isinstance(memory, Running) and memory.choices else np.int32(0)
+
+    def subtask_names(self, state: Any, spaces: Spaces) -> Mapping[int, str]:
+        """What pictures call those subtasks of a deployed `state`, in these `spaces`, that have more than a number."""
+        return {}
+
+    def remark(self, latest: Callable[[str], np.ndarray]) -> str | None:
+        """Anything that a sweep should warn of when it ends. `latest(name)` has each seed's last log of a metric."""
+        return None
 
     def execution(self, state: Any, spaces: Spaces) -> Execution | None:
         """The deployed `state` as tables over `spaces`, if it has that form. It can then be evaluated exactly."""

@@ -1,4 +1,4 @@
-"""ε-greedy exploration: how ε falls, and random actions that last (Dabney, Ostrovski and Barreto 2021)."""
+"""ε-greedy exploration: how ε falls, random actions that last (Dabney, Ostrovski and Barreto 2021), futile ones."""
 
 import functools
 from collections.abc import Callable
@@ -10,10 +10,12 @@ import numpy as np
 
 from hrl_jax.core.random import split
 from hrl_jax.core.settings import added, as_number, setting
-from hrl_jax.core.tables import scale_to_index
+from hrl_jax.core.tables import best, scale_to_index
 from hrl_jax.learners.policies import epsilon_greedy
+from hrl_jax.parts.arrays import hashed
 
 _LONGEST = 10_000  # frames of one repeated action
+_PERSISTENCE = 0.75  # the chance that a walk repeats its last action
 
 
 def falling(first: Any, last: Any, fraction: Any, progress: Any) -> jax.Array:
@@ -70,3 +72,38 @@ def explore(
 def epsilon_z_greedy(key: jax.Array, values: jax.Array, epsilon: Any, zeta: Any, repeat: Any) -> tuple[jax.Array, Any]:
     """`explore`, where the greedy action is the first with the best of the `values`."""
     return explore(key, lambda key, epsilon: epsilon_greedy(key, values, epsilon), epsilon, zeta, repeat, len(values))
+
+
+class Futile(NamedTuple):
+    """The actions that have just left the observation as it was. A greedy policy would repeat one for ever.
+
+    Attributes:
+        seen: a hash of the last observation.
+        tried: [actions] those that have been taken in it, since it last changed.
+        last: the latest action.
+    """
+
+    seen: jax.Array
+    tried: jax.Array
+    last: jax.Array
+
+    @classmethod
+    def none(cls, actions: int) -> "Futile":
+        return cls(jnp.uint32(0), jnp.zeros(actions, bool), jnp.int32(-1))
+
+    def at(self, entries: jax.Array) -> "Futile":
+        """In an observation with these `entries`. Once every action has been tried, all may be again."""
+        seen = hashed(entries.view(jnp.uint32))
+        return Futile(seen, self.tried & (seen == self.seen) & ~self.tried.all(), self.last)
+
+    def wandering(self, key: jax.Array, causes: jax.Array) -> jax.Array:
+        """Values for a walk, which mostly goes straight on, and once stopped tries what `causes` [actions] favours."""
+        draws = jax.random.uniform(key, (len(causes) + 1,), jnp.float32)
+        straight_on = (jnp.arange(len(causes)) == self.last) & (draws[-1] < _PERSISTENCE)
+        return draws[:-1] + straight_on + self.tried.any() * causes / jnp.maximum(causes.max(), 1)
+
+    def choose(self, key: jax.Array, values: jax.Array, epsilon: Any) -> tuple[jax.Array, "Futile"]:
+        """An ε-greedy action among the others, and the state after it."""
+        draws = jax.random.uniform(key, (len(values) + 1,), jnp.float32)
+        action = best(jnp.where(self.tried, -jnp.inf, jnp.where(draws[-1] < epsilon, draws[:-1], values)))[0]
+        return action, Futile(self.seen, self.tried | (jnp.arange(len(values)) == action), action)

@@ -37,6 +37,24 @@ def as_frames(batch: Transition, choice: Any) -> Frame:
     return Frame(batch.observation, choice, batch.reward, batch.next_observation, batch.terminated, batch.truncated)
 
 
+def descents(
+    step: Callable[[TrainState, jax.Array], tuple[TrainState, Metrics]], state: TrainState, keys: jax.Array, when: Any
+) -> tuple[TrainState, Metrics]:
+    """A `step` for each of the `keys`, and its mean metrics. Unless `when` holds, none is taken and they are 0."""
+    if when is True:
+        state, metrics = lax.scan(step, state, keys)
+        return state, jax.tree.map(jnp.mean, metrics)
+
+    def add_step(number: jax.Array, carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
+        state, metrics = traced(carry[0], keys[number])
+        return state, jax.tree.map(lambda mean, new: mean + new / len(keys), carry[1], metrics)
+
+    traced = jax.jit(step)  # so that its shapes cost no second trace
+    zeros = jax.tree.map(jnp.zeros_like, traced.eval_shape(state, keys[0])[1])
+    # A loop that may have no turns, since the other branch of a `cond` would copy the state.
+    return lax.fori_loop(jnp.int32(0), jnp.int32(len(keys) * when), add_step, (state, zeros))
+
+
 class Replaying(EncodingLearner, abstract=True):
     """Base class of learners that replay frames. `DQN` documents its settings."""
 
@@ -103,8 +121,9 @@ class OffPolicy(Replaying, abstract=True):
         key: jax.Array,
         context: Context,
         loss: Callable[[Any, Critic, Any], tuple[jax.Array, Metrics]],
+        learning: Any = True,
     ) -> tuple[Critic, Metrics]:
-        """Stores the batch, then descends `loss(params, critic, sample)`, where `critic` has the target network."""
+        """Stores the batch, then if `learning` descends `loss(params, critic, sample)`. `critic` has the target."""
         replay = critic.replay.add(as_frames(batch, choice), batch.valid)
         frames = critic.frames + batch.valid.sum(dtype=jnp.int32)
         due = frames // self.target_period > critic.frames // self.target_period
@@ -119,5 +138,5 @@ class OffPolicy(Replaying, abstract=True):
                 batch.valid.any() & (frames > self.learning_starts),
             )
 
-        online, metrics = lax.scan(step, critic.online, jax.random.split(key, self.gradient_steps))
-        return critic._replace(online=online), jax.tree.map(jnp.mean, metrics) | {"epsilon": self._exploration(context)}
+        online, metrics = descents(step, critic.online, jax.random.split(key, self.gradient_steps), learning)
+        return critic._replace(online=online), metrics | {"epsilon": self._exploration(context)}

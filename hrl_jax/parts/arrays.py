@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 
 def batched_index(table: jax.Array, index: jax.Array) -> jax.Array:
@@ -26,3 +27,14 @@ def masked_means(valid: jax.Array, **values: Any) -> dict[str, jax.Array]:
 def prefixed(prefix: str, metrics: dict[str, Any]) -> dict[str, Any]:
     """The `metrics` of one of a learner's networks, with `prefix` before each name."""
     return {f"{prefix}_{name}": value for name, value in metrics.items()}
+
+
+def hashed(words: jax.Array) -> jax.Array:
+    """One number for a vector of 32-bit words, each mixed with its place by MurmurHash3's finaliser."""
+
+    def mixed(x: jax.Array) -> jax.Array:
+        for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+            x = (x ^ x >> shift) * np.uint32(factor)
+        return x
+
+    return mixed(words + mixed(jnp.arange(1, len(words) + 1, dtype=jnp.uint32))).sum(dtype=jnp.uint32)

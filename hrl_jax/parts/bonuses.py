@@ -16,7 +16,8 @@ from hrl_jax.core.random import split
 from hrl_jax.core.rebuild import NotStored, from_text
 from hrl_jax.core.settings import as_number, setting
 from hrl_jax.core.tables import read
-from hrl_jax.parts.arrays import masked_mean
+from hrl_jax.parts.arrays import hashed, masked_mean
+from hrl_jax.parts.counters import CounterFinder, entries
 from hrl_jax.parts.models import Model
 from hrl_jax.parts.networks import MLP, Style, as_widths
 from hrl_jax.parts.observations import Encoder
@@ -57,17 +58,6 @@ def _as_features(value: Any) -> Any:
     if not listed:
         raise InputError("features must be a function of one observation, or the places of some of its numbers")
     return tuple(as_number("a feature's place", place, int, 0) for place in listed)
-
-
-def _hashed(words: jax.Array) -> jax.Array:
-    """One number for a vector of 32-bit words, each mixed with its place by MurmurHash3's finaliser."""
-
-    def mixed(x: jax.Array) -> jax.Array:
-        for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
-            x = (x ^ x >> shift) * np.uint32(factor)
-        return x
-
-    return mixed(words + mixed(jnp.arange(1, len(words) + 1, dtype=jnp.uint32))).sum(dtype=jnp.uint32)
 
 
 class Visits(NamedTuple):
@@ -122,7 +112,7 @@ class Count(Bonus):
                     f"features has the place {max(self.features)}, in an observation of {len(words)} numbers"
                 )
             words = words[np.array(self.features)]
-        return jnp.int32(_hashed(words) % np.uint32(self._size(encoder)))
+        return jnp.int32(hashed(words) % np.uint32(self._size(encoder)))
 
     def init(self, key: jax.Array, encoder: Encoder, num_envs: int) -> Visits:
         if not self.episodic:
@@ -144,6 +134,45 @@ class Count(Bonus):
             return Visits(counts, made_in, visits.episode + (valid & ended)), lax.rsqrt(jnp.maximum(count, 1))
 
         return lax.scan(visit, state, (buckets, batch.valid, batch.terminated | batch.truncated))
+
+
+class Heights(NamedTuple):
+    finder: CounterFinder
+    highest: jax.Array  # [env, entries] in the episode
+    records: jax.Array  # [env, entries] how often that has been raised
+    episodes: jax.Array  # [entries] that each has risen in
+
+
+class Rises(Bonus):
+    """1 for the first rise of each counter in an episode. It finds the counters as `SubtaskGraph` does.
+
+    Args:
+        weight: the bonus is multiplied by this, and added to the reward that the learner sees.
+        repeats: each further rise to a new height in the episode pays this share of the one before.
+        fading: a counter's bonus is divided by the number of episodes that it has risen in, to this power.
+    """
+
+    repeats: float = setting(0.0, low=0, high=1)
+    fading: float = setting(0.0, low=0)
+
+    def init(self, key: jax.Array, encoder: Encoder, num_envs: int) -> Heights:
+        finder = CounterFinder.start(encoder, num_envs)
+        zeros = jnp.zeros(finder.age.shape, jnp.float32)
+        return Heights(finder, zeros - jnp.inf, zeros, zeros[0])
+
+    def update(self, state: Heights, batch: Any, encoder: Encoder) -> tuple[Heights, jax.Array]:
+        def frame(state: Heights, each: tuple[jax.Array, ...]) -> tuple[Heights, jax.Array]:
+            before, after, ended, valid = each
+            finder, highest = state.finder.observe(*each), jnp.maximum(state.highest, before)
+            raised, first = (after > highest) & finder.found & valid[:, None], state.records == 0
+            episodes = state.episodes + (raised & first).sum(0)
+            pay = jnp.where(first, 1, self.repeats**state.records) * jnp.maximum(episodes, 1) ** -self.fading
+            goes_on = ~(ended & valid)[:, None]
+            highest = jnp.where(valid[:, None], jnp.where(goes_on, highest, -jnp.inf), state.highest)
+            return Heights(finder, highest, (state.records + raised) * goes_on, episodes), (raised * pay).sum(1)
+
+        around = (entries(encoder, each) for each in (batch.observation, batch.next_observation))
+        return lax.scan(frame, state, (*around, batch.terminated | batch.truncated, batch.valid))
 
 
 class Distillation(NamedTuple):
@@ -201,9 +230,9 @@ class RND(Bonus):
 def as_bonus(value: Any) -> Any:
     """From a bonus, or a `value` such as "count", "Count(episodic=True)" or a table with a `name`."""
     if isinstance(value, str | Mapping):
-        return from_text(value, {"count": Count, "rnd": RND}, "bonus")
+        return from_text(value, {"count": Count, "rises": Rises, "rnd": RND}, "bonus")
     if not isinstance(value, Bonus | NotStored):
-        raise InputError(f"bonus must be a Count(), an RND() or a Bonus of your own, not {value!r:.60}")
+        raise InputError(f"bonus must be a Count(), Rises(), an RND() or a Bonus of your own, not {value!r:.60}")
     return value
 
 

@@ -1,6 +1,7 @@
 """`hrl.sweep`."""
 
 import dataclasses
+import functools
 import inspect
 import os
 import time
@@ -8,6 +9,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, cast
 
+import numpy as np
 import pandas as pd
 
 from hrl_jax.analysis.runs import Runs
@@ -17,7 +19,7 @@ from hrl_jax.core.settings import as_flag, as_number
 from hrl_jax.hierarchy.phases import Phase, as_phases
 from hrl_jax.learners import Learner
 from hrl_jax.storage.folder import Folder
-from hrl_jax.storage.manifest import Manifest
+from hrl_jax.storage.manifest import GridPoint, Manifest
 from hrl_jax.storage.protocol import ExperimentProtocol
 from hrl_jax.sweeps.choices import as_seeds
 from hrl_jax.sweeps.estimate import estimate
@@ -42,6 +44,15 @@ def _start(
     if frozen and phases:
         raise InputError('frozen is short for phases=Phase(learn="root"), or "none" for a whole agent; keep one')
     return start, (Phase(learn="root" if start.reuse == "options" else "none"),) if frozen else phases
+
+
+def _remarks(runs: Runs) -> list[str]:
+    def latest(setting: GridPoint, metric: str) -> np.ndarray:
+        logs = pd.DataFrame(runs.read_logs(metric, setting, runs.seeds, np.arange(max(runs.most_logs, 1))))
+        return logs.ffill(axis=1).iloc[:, -1].to_numpy()
+
+    remarks = (runs.jobs[each.job].learner.remark(functools.partial(latest, each)) for each in runs.settings)
+    return list(dict.fromkeys(filter(None, remarks)))
 
 
 @cached_compilations()
@@ -157,6 +168,8 @@ def sweep(
         folder, dataclasses.replace(request.manifest, blocks=whole.blocks, setups=whole.setups), numbers, request.jobs
     )
     warn_of_missed_stages(runs)
+    for remark in _remarks(runs):
+        warnings.warn(remark, stacklevel=3)
     if len(diverged := runs.diverged):
         first = ", ".join(f"{key}={value}" for key, value in diverged.astype(object).iloc[0].items())
         warnings.warn(

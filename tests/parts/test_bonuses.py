@@ -96,7 +96,9 @@ def test_a_bonus_of_ones_own_is_learned_from_and_never_reported():
     assert runs.updates["bonus"].mean("log").values.ravel().tolist() == [0, 2]
 
 
-@pytest.mark.parametrize("name", deep_ones_slow(name for name in BUILT_IN if name not in ("random", "hac")))
+@pytest.mark.parametrize(
+    "name", deep_ones_slow(name for name in BUILT_IN if name not in ("random", "hac", "subtask-graph"))
+)
 @pytest.mark.medium
 def test_every_learner_that_learns_from_rewards_takes_one(name):
     learner = small(name, bonus="Count(episodic=True)")

@@ -29,6 +29,7 @@ VARIED = {
     "parts": [
         hrl.bonuses.Count(),
         hrl.bonuses.RND(),
+        hrl.bonuses.Rises(),
         hrl.Linear(0, 1),
         hrl.Phase(),
         hrl.Framework(),

@@ -20,6 +20,7 @@ OPTIONS = (
     "sets",
 )
 ROOT = ("high", "by_action.0", "root.", "levels.0", "critic.online.params.root", "critic.online.params.params")
+ROOT += ("knowledge.graph.worth",)
 
 
 def others_slow(names):
@@ -49,7 +50,7 @@ def test_each_seed_starts_from_its_own_agent_and_a_frozen_one_stays_as_it_is(nam
     source = sweep(seeds=3)
     kept, going_on = (sweep(seeds=[2, 1], init=source, frozen=frozen) for frozen in (True, False))
     (agents,), (expected,) = stored_agents(kept), stored_agents(source.select(seeds=[2, 1]))
-    for leaf in (leaf for leaf in expected if leaf not in ("frames", "critic.frames")):
+    for leaf in (leaf for leaf in expected if leaf not in ("frames", "critic.frames", "task.frames")):
         np.testing.assert_array_equal(agents[leaf], expected[leaf], leaf)
     assert changed(going_on, kept, ("",))
     assert changed(going_on, sweep(seeds=[2, 1]), ("",))

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 from PIL import Image
 
-from hrl_jax.analysis.plots.figures import PALETTE, colours, panels
+from hrl_jax.analysis.plots.figures import PALETTE, colours, panels, plain
 from hrl_jax.analysis.plots.maps import WALL, draw_map, draw_minecraft, layout_of, panel_size
 from hrl_jax.backend.cache import cached_compilations
 from hrl_jax.core.errors import InputError
@@ -113,16 +113,19 @@ def animate(agent: Agent, path: str | Path, *, episode: int = 0, frames: int = 2
         used, subtask = np.unique(np.asarray(played.subtask)[:length], return_inverse=True)
         figure, ax, points, draw = scene(agent, states)
     palette, canvas, pictures = colours(len(used)), FigureCanvasAgg(figure), []
+    names = agent.learner.subtask_names(agent.state, agent.spaces)
     if agent.learner.depth > 1 and not goals:
         figure.set_figwidth(figure.get_figwidth() + 1.2)
-        handles = [Line2D([], [], color=colour, linewidth=3) for colour in palette[:12]]
-        names = [f"subtask {number}" for number in used[:12]]
-        figure.legend(handles, names, loc="outside right center", frameon=False, fontsize="small")
+        handles = [Line2D([], [], color=colour, linewidth=3) for colour in palette[:20]]
+        labels = [plain(names.get(number, f"subtask {number}")) for number in used[:20]]
+        figure.legend(handles, labels, loc="outside right center", frameon=False, fontsize="small")
     for time in range(length + 1):
         colour, drawn = palette[subtask[max(time - 1, 0)]], draw(time)
         ax.plot(*points[max(time - 1, 0) : time + 1].T, color=colour, linewidth=0.7 if goals else 2.5, alpha=0.8)
         drawn[-1].set_color(colour)
-        ax.set_title(f"Frame {time}" + f", under {agent.mode.name}" * (agent.learner.depth > 1), fontsize="medium")
+        title = f"Frame {time}" + f", under {agent.mode.name}" * (agent.learner.depth > 1)
+        running = names.get(used[subtask[max(time - 1, 0)]])
+        ax.set_title(plain(f"{title}: {running}" if running else title), fontsize="medium")
         canvas.draw()
         figure.set_layout_engine("none")
         pictures.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").quantize(128))

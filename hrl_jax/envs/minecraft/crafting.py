@@ -18,14 +18,20 @@ TASK_KEYS = ("name", "goal", "resources", "workshops", "barrier")
 MAX_COUNT = 100  # of one resource
 _MAX_KINDS = 60
 _MAX_PLANS = 200_000
+_MAX_USES = 1000  # in the direct plan
 
 
 class Recipe(NamedTuple):
     inputs: tuple[str, ...]
     output: str
+    tools: tuple[str, ...] = ()  # needed too, and kept
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return self.inputs + self.tools
 
     def __str__(self) -> str:
-        return f"{' + '.join(self.inputs)} -> {self.output}"
+        return f"{' + '.join(self.inputs)} -> {self.output}" + f" with {' + '.join(self.tools)}" * bool(self.tools)
 
 
 class Barrier(NamedTuple):
@@ -46,7 +52,9 @@ def _recipe(text: Any) -> Recipe:
     sides = re.split("->|→", text) if isinstance(text, str) else []
     if len(sides) != 2:
         raise InputError(f'a recipe is written as "wood + iron -> bridge", not {text!r}')
-    return Recipe(tuple(map(_item, sides[0].split("+"))), _item(sides[1]))
+    output, *kept = re.split(r"\s+with\s+", sides[1].strip(), maxsplit=1, flags=re.IGNORECASE)
+    tools = tuple(_item(tool) for listed in kept for tool in listed.split("+"))
+    return Recipe(tuple(map(_item, sides[0].split("+"))), _item(output), tools)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,7 +104,7 @@ class CraftingTask:
 
         def visit(item: str, wanted_by: tuple[str, ...]) -> None:
             makers = [] if item in wanted_by or item in order else [r for r in self.recipes if r.output == item]
-            for needed in (needed for recipe in makers for needed in recipe.inputs):
+            for needed in (needed for recipe in makers for needed in recipe.needs):
                 visit(needed, (*wanted_by, item))
             order[item] = None
 
@@ -108,10 +116,29 @@ class CraftingTask:
             yield held + collections.Counter([resource]), left - collections.Counter([resource])
         for recipes in self.workshops:
             crafted = held
-            for inputs, output in recipes:
-                if collections.Counter(inputs) <= crafted:
-                    crafted = crafted - collections.Counter(inputs) + collections.Counter([output])
+            for recipe in recipes:
+                if collections.Counter(recipe.needs) <= crafted:
+                    crafted = crafted - collections.Counter(recipe.inputs) + collections.Counter([recipe.output])
             yield crafted, left
+
+    def _is_made_directly(self, wanted: str) -> bool:
+        """Whether it is enough to make whatever is missing, by its first recipe. That spares a deep task the search."""
+        held, left = collections.Counter[str](), collections.Counter(dict(self.resources))
+        makers = {r.output: (shop, r) for shop, recipes in enumerate(self.workshops) for r in reversed(recipes)}
+        for _ in range(_MAX_USES):
+            item = wanted
+            for _ in self.items:
+                if (
+                    item not in left
+                    and item in makers
+                    and (lacking := collections.Counter(makers[item][1].needs) - held)
+                ):
+                    item = next(iter(lacking))
+            if held[wanted] or not (item in left or item in makers):
+                break
+            use = list(left).index(item) if item in left else len(left) + makers[item][0]
+            held, left = list(self._after_one_use(held, left))[use]
+        return held[wanted] > 0
 
     def check(self) -> "CraftingTask":
         """Returns the task, or says why it cannot be completed."""
@@ -119,7 +146,7 @@ class CraftingTask:
             raise InputError(f"{self} has too many items and workshops; the limit is {_MAX_KINDS} together")
         made = [*dict(self.resources), *(recipe.output for recipe in self.recipes)]
         wanted = self.barrier.tool if self.barrier else self.goal
-        for item in (*(item for recipe in self.recipes for item in recipe.inputs), wanted):
+        for item in (*(item for recipe in self.recipes for item in recipe.needs), wanted):
             if item not in made:
                 nearest = difflib.get_close_matches(item, made, n=1, cutoff=0)[0]
                 raise InputError(f"{self} cannot be completed: nothing provides {item!r}; did you mean {nearest!r}?")
@@ -129,6 +156,8 @@ class CraftingTask:
             raise InputError(
                 f"in {self}, the barrier and the goal behind it need names of their own, not {min(clash)!r}"
             )
+        if self._is_made_directly(wanted):
+            return self
         # A workshop applies every recipe that it can, so one may use up what another needs.
         queue = collections.deque([(collections.Counter[str](), collections.Counter(dict(self.resources)))])
         seen: set[Any] = set()
@@ -154,7 +183,8 @@ def as_task(task: Any) -> CraftingTask:
     if not isinstance(task, Mapping):
         is_file = str(task).lower().endswith(".toml")
         path = Path(task).expanduser() if is_file else TASKS / f"{match_name(task, task_names(), 'task')}.toml"
-        return as_task({"name": path.stem} | match_keys(read_toml(path), TASK_KEYS, "task key"))
+        rules = {key: value for key, value in read_toml(path).items() if is_file or key in TASK_KEYS}
+        return as_task({"name": path.stem} | match_keys(rules, TASK_KEYS, "task key"))
     table = match_keys(task, TASK_KEYS, "task key")
     resources, workshops, barrier = table.get("resources"), table.get("workshops", []), table.get("barrier")
     if "goal" not in table or not resources or not isinstance(resources, Mapping):

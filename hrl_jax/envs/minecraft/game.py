@@ -13,9 +13,9 @@ from gymnax.environments import environment, spaces
 from jax import lax
 from jax.typing import ArrayLike
 
-from hrl_jax.core.errors import InputError
+from hrl_jax.core.errors import InputError, match_name
 from hrl_jax.core.random import SPLITMIX, split
-from hrl_jax.core.settings import Settings, setting
+from hrl_jax.core.settings import Settings, added, setting
 from hrl_jax.core.tables import read, scale_to_index
 from hrl_jax.envs.contract import MAX_STEPS
 from hrl_jax.envs.grid.layout import DIRECTIONS
@@ -76,8 +76,8 @@ class Minecraft(Settings, environment.Environment):
     inventory allows, or clears a barrier with the right tool.
 
     Args:
-        task: "get-wood", "build-plank", "build-bridge", "build-bed", "get-gold" or "get-gem"; the path of a TOML task
-            file; or a dictionary of that file's keys.
+        task: "get-wood", "build-plank", "build-bridge", "build-bed", "get-gold", "get-gem" or "get-diamond"; the path
+            of a TOML task file; or a dictionary of that file's keys.
         fixed_map: whether each seed keeps one map. If not, each episode draws its own.
         size: the side of the square map, in cells, boundary included.
         resource_count: how many of each resource a map has; by default, what the task says.
@@ -91,6 +91,8 @@ class Minecraft(Settings, environment.Environment):
         step_reward: the reward of every frame.
         goal_reward: added on getting the goal item, which ends the episode.
         max_steps: the time limit, in frames.
+        target: another item to take for the goal item, in the same world.
+        deployed_steps: another time limit for deployed episodes, such as a tight one that only a good agent meets.
     """
 
     version: ClassVar[int] = 1
@@ -109,9 +111,13 @@ class Minecraft(Settings, environment.Environment):
     step_reward: float = -1 / 20_000
     goal_reward: float = 1.0
     max_steps: int = setting(20_000, low=1, high=MAX_STEPS, traced=True)
+    target: str | None = added(setting(None, convert=str))
+    deployed_steps: int | None = added(setting(None, low=1, high=MAX_STEPS))
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.target is not None:
+            object.__setattr__(self, "target", match_name(self.target, self.rules.items, "target item"))
         if self.layout is None:
             terrain.check_room(self.rules, self.size)
         else:
@@ -126,6 +132,11 @@ class Minecraft(Settings, environment.Environment):
     @property
     def default_params(self) -> MinecraftParams:
         return MinecraftParams(self.max_steps, self.slip, self.step_reward, self.goal_reward)
+
+    @property
+    def deployment_params(self) -> Any:
+        """With `deployed_steps`, the function from the parameters of training to those once deployed."""
+        return self.deployed_steps and (lambda params: params.replace(max_steps_in_episode=self.deployed_steps))
 
     def without_params(self) -> "Minecraft":
         """A copy without the settings that `default_params` carries, so that they share one compilation."""
@@ -176,13 +187,11 @@ class Minecraft(Settings, environment.Environment):
             if kind in held:
                 held[kind], emptied = held[kind] + (used == code), emptied | (used == code)
         for code, recipes in enumerate(rules.workshops, FIRST_WORKSHOP):
-            for inputs, output in recipes:
-                needed = collections.Counter(inputs).items()
-                made = functools.reduce(jnp.logical_and, [held[item] >= n for item, n in needed], used == code).astype(
-                    jnp.uint8
-                )
-                held |= {item: held[item] - n * made for item, n in needed}
-                held[output] += made
+            for recipe in recipes:
+                enough = [held[item] >= n for item, n in collections.Counter(recipe.needs).items()]
+                made = functools.reduce(jnp.logical_and, enough, used == code).astype(jnp.uint8)
+                held |= {item: held[item] - n * made for item, n in collections.Counter(recipe.inputs).items()}
+                held[recipe.output] += made
         if rules.barrier:
             cleared = (used == rules.kinds.index(rules.barrier.name)) & (held[rules.barrier.tool] > 0)
             held[rules.barrier.tool] -= (cleared & rules.barrier.consumed).astype(jnp.uint8)
@@ -216,7 +225,7 @@ class Minecraft(Settings, environment.Environment):
         return self.get_obs(state), state, reward, done, {"success": done, "metrics": times}
 
     def is_terminated(self, state: MinecraftState, params: MinecraftParams) -> jax.Array:
-        return state.inventory[self.rules.items.index(self.task.goal)] > 0
+        return state.inventory[self.rules.items.index(self.target or self.task.goal)] > 0
 
     def region(self, state: MinecraftState) -> jax.Array:
         """Which of the hidden subgoals have been reached, as the bits of an integer.
@@ -258,6 +267,10 @@ class Minecraft(Settings, environment.Environment):
         codes_used = np.ravel(self.layout) if self.layout else np.array(terrain.scattered(rules))
         most = sum(int((codes_used == rules.kinds.index(name)).sum()) for name, _ in rules.resources)
         return Symbols(*view, Group(1, len(DIRECTIONS) - 1), Group(len(rules.items), most, "count"))
+
+    def entry_names(self) -> dict[int, str]:
+        """What pictures call the inventory's entries, by their places in an observation. No learner sees this."""
+        return dict(enumerate(self.rules.items, self.observation_space().shape[0] - len(self.rules.items)))
 
     def most_objects(self) -> int:
         """How many cells of a map can hold something other than boundary."""

@@ -56,24 +56,29 @@ class DQN(OffPolicy):
         model = self._model(spaces)
         return model(params, model.features(observation, normalizer))["values"]
 
-    def init(self, key: jax.Array, spaces: Spaces) -> Critic:
+    def init(self, key: jax.Array, spaces: Spaces) -> Any:
         return self._new_critic(self._model(spaces).init(key), spaces, jnp.int32(0))
 
-    def deployed(self, state: Critic) -> Critic:
+    def deployed(self, state: Any) -> Any:
         return state.deployed()
 
-    def starting_from(self, state: Critic, agent: Critic) -> Critic:
+    def starting_from(self, state: Any, agent: Any) -> Any:
         return state.starting_from(agent)
 
     def init_memory(self, spaces: Spaces) -> Any:
         return Repeat.none() if self.zeta else ()
 
-    def act(self, state: Critic, memory: Any, observation: Any, key: jax.Array, context: Context) -> Decision:
+    def act(self, state: Any, memory: Any, observation: Any, key: jax.Array, context: Context) -> Decision:
         epsilon, zeta = (self._exploration(context), self.zeta) if context.exploring else (self.deployed_epsilon, None)
         values = self.values(state.online.params, observation, context.spaces, state.online.normalizer)
         return Decision(*epsilon_z_greedy(key, values, epsilon, zeta, memory))
 
-    def update(self, state: Critic, batch: Transition, key: jax.Array, context: Context) -> tuple[Critic, Metrics]:
+    def update(self, state: Any, batch: Transition, key: jax.Array, context: Context) -> tuple[Any, Metrics]:
+        return self._learn(state, batch, key, context)
+
+    def _learn(
+        self, state: Critic, batch: Transition, key: jax.Array, context: Context, learning: Any = True
+    ) -> tuple[Critic, Metrics]:
         def loss(params: Any, critic: Critic, sample: Frame) -> tuple[jax.Array, Metrics]:
             (frames, discount), given = self._folded(sample), (context.spaces, critic.online.normalizer)
             ahead = self.values(critic.target, frames.next_observation, *given)
@@ -83,4 +88,4 @@ class DQN(OffPolicy):
             value = batched_index(self.values(params, frames.observation, *given), frames.choice)
             return optax.huber_loss(value, target).mean(), {"value": value.mean()}
 
-        return self._train_critic(state, batch, batch.action, key, context, loss)
+        return self._train_critic(state, batch, batch.action, key, context, loss, learning)

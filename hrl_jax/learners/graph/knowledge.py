@@ -1,0 +1,90 @@
+"""All that the root has inferred, and how a frame adds to it."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from hrl_jax.backend.skipping import only_if
+from hrl_jax.core.tables import materialized
+from hrl_jax.learners.base import Context, Transition
+from hrl_jax.learners.graph.effects import Effects
+from hrl_jax.learners.graph.events import Events
+from hrl_jax.learners.graph.inference import Graph, Outcome
+from hrl_jax.learners.graph.rewards import Rewards
+from hrl_jax.parts.counters import CounterFinder, entries
+from hrl_jax.parts.observations import Encoder
+
+
+class Notes(NamedTuple):
+    """What the root records of a frame, as a transition's `extras`.
+
+    Attributes:
+        spent, done: the `Agenda`'s, before it.
+        failed: [rows] the effect whose option has just timed out, if any.
+        missing: [slots] the needs that it was tried without.
+        kind: [2] whether the episode follows the plan to a reward, and whether it is left to the task's option.
+    """
+
+    spent: jax.Array
+    done: jax.Array
+    failed: jax.Array
+    missing: jax.Array
+    kind: jax.Array
+
+
+class Knowledge(NamedTuple):
+    finder: CounterFinder
+    effects: Effects
+    graph: Graph
+    rewards: Rewards
+    causes: jax.Array  # [actions] the effects that each has had
+    events: Any = None
+
+    @classmethod
+    def start(cls, encoder: Encoder, num_envs: int, slots: int, actions: int) -> "Knowledge":
+        finder, causes = CounterFinder.start(encoder, num_envs), jnp.zeros(actions, jnp.float32)
+        return cls(finder, Effects.none(slots), Graph.empty(slots), Rewards.start(num_envs), causes, Events.none(slots))
+
+    def deployed(self) -> "Knowledge":
+        finder, rewards = CounterFinder(self.finder.evidence), self.rewards._replace(so_far=None)
+        return self._replace(finder=finder, rewards=rewards, events=None)
+
+    def starting_from(self, agent: "Knowledge", with_rewards: bool) -> "Knowledge":
+        """A new one with what a stored `agent` knows of its world, and perhaps of its task."""
+        graph, rewards = agent.graph, agent.rewards._replace(so_far=self.rewards.so_far)
+        if not with_rewards:
+            count = jnp.append(graph.times[:-1], 0)
+            graph, rewards = graph._replace(times=count, worth=self.graph.worth, paid=self.graph.paid), self.rewards
+        finder = self.finder._replace(evidence=agent.finder.evidence)
+        return Knowledge(finder, agent.effects, graph, rewards, agent.causes, self.events)
+
+    def observe(self, frame: Transition, numbers: jax.Array, context: Context, discount: Any) -> "Knowledge":
+        """With one `frame` of each environment, which replay has under these `numbers`."""
+        encoder, notes, old = context.spaces.encoder, frame.extras, self.effects
+        before, after = (entries(encoder, each) for each in (frame.observation, frame.next_observation))
+        # Frozen options must stay blind to the same counters.
+        finding = frame.valid & ~context.frozen[0]
+        finder = self.finder.observe(before, after, frame.terminated | frame.truncated, finding)
+        effects = old.updated(finder.found, before, jnp.where(finding[:, None], after, before))
+        changed = (effects.entry != old.entry) | (effects.spends != old.spends)
+
+        before, after = materialized((effects.read(before), effects.read(after)))
+        happened = materialized(effects.happened(before, after) & frame.valid[:, None])
+        events = self.events._replace(times=self.events.times * ~changed).add(happened, numbers)
+        causes = self.causes + (
+            jax.nn.one_hot(frame.action, len(self.causes)) * (happened.any(1) & finding)[:, None]
+        ).sum(0)
+
+        frame = frame._replace(valid=frame.valid & context.root_learns)
+        rewards, gain = self.rewards.observe(frame, happened.any(1), discount)
+        rows = jnp.concatenate([happened, ((gain > 0) & ~happened.any(1))[:, None]], 1) & frame.valid[:, None]
+        outcome = Outcome(rows, ~notes.done, before, after, notes.spent * ~changed, gain)
+        failed = notes.failed & frame.valid[:, None]
+
+        def revised() -> Graph:
+            graph = self.graph.without(changed).with_needs(outcome, effects.counters)
+            return graph.with_pay(outcome).with_failures(failed, notes.missing)
+
+        graph = only_if(changed.any() | rows.any() | failed.any(), revised, lambda: self.graph)
+        return Knowledge(finder, effects, graph, rewards.with_returns(frame, notes.kind), causes, events)
