@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from graph_rivals import ABLATIONS, CHANGES, CHOSEN, STARTS
+from graph_rivals import ABLATIONS, CHANGES, CHOSEN, NETWORK, STARTS
 from matplotlib.figure import Figure
 from scipy import stats
 
@@ -21,6 +21,7 @@ import hrl_jax as hrl
 from hrl_jax.envs import Minecraft
 
 GRAPH, MODES = "subtask-graph", ["sme", "me"]
+ONE_BY_ONE: dict[str, Any] = {"records": False, "logs": 0, "block_size": 1, "progress": False}  # one compilation a task
 COLUMNS = ["task", "learner", "seed", "budget", *MODES]
 
 
@@ -72,9 +73,9 @@ def frames_needed(learner: Any, task: Task, seed: int, most: float = np.inf, **o
         if max(solved.values()) < np.inf or frames >= most:
             raise _Enough
 
-    protocol: Any = {"frames": task.budget, "evals": task.budget // task.spacing, "eval_episodes": 20, "logs": 0}
+    protocol: Any = {"frames": task.budget, "evals": task.budget // task.spacing, "eval_episodes": 20}
     with contextlib.suppress(_Enough):
-        hrl.sweep(learner, task.env, seeds=[seed], records=False, callback=look, progress=False, **protocol, **options)
+        hrl.sweep(learner, task.env, seeds=[seed], callback=look, **ONE_BY_ONE, **protocol, **options)
     return list(solved.values())
 
 
@@ -86,9 +87,10 @@ def changed(learner: Any, settings: dict[str, Any]) -> Any:
 
 def tune(name: str) -> None:
     """Keeps each change that lowers the geometric mean. A run is cut at twice the best one's frames on its task."""
-    best, best_frames = dict[str, Any](), np.array([[task.budget] for task in TUNING])
+    budgets = np.array([task.budget for task in TUNING])
+    best, best_frames = dict[str, Any](), budgets[:, None]
     for change in [{}, *CHANGES[name]]:
-        learner, cuts = changed(STARTS[name], best | change), 2 * best_frames.max(1)
+        learner, cuts = changed(STARTS[name], best | change), 2 * np.minimum(best_frames.max(1), budgets)
         frames = np.array(
             [
                 [min(frames_needed(learner, task, seed, cut)[0], cut) for seed in TUNING_SEEDS]
@@ -197,7 +199,7 @@ def reuse(table: Table) -> pd.DataFrame:
     """A new goal in get-diamond's world, after 50,000 frames with another."""
     world, rows = PRESETS["get-diamond"].env, {}
     for old, new in (("diamond", "crane"), ("diamond", "pick"), ("crane", "diamond")):
-        first = hrl.sweep(GRAPH, world.replace(target=old), seeds=table.seeds, frames=50_000, evals=0)
+        first = hrl.sweep(GRAPH, world.replace(target=old), seeds=table.seeds, frames=50_000, evals=0, **ONE_BY_ONE)
         task, options = Task(world.replace(target=new), 200, 100_000), {"init": first, "reuse": "options"}
         fresh = table.runs(f"get {new}", task, GRAPH, hrl.SubtaskGraph())
         after = table.runs(f"get {new}", task, f"after {old}", hrl.SubtaskGraph(), options.copy)
@@ -221,25 +223,43 @@ def true_graph(env: Minecraft) -> dict[str, tuple[dict[str, int], dict[str, int]
     return graph
 
 
-def graphs(seeds: int, tasks: list[str]) -> pd.DataFrame:
+def graphs(seeds: range, tasks: list[str]) -> pd.DataFrame:
     rows = {}
     for name in tasks:
         env, frames = TASKS[name].env, TASKS[name].budget // 5
-        runs, truth, right = hrl.sweep(GRAPH, env, seeds=seeds, frames=frames, evals=0), true_graph(env), 0
-        for seed in range(seeds):
+        runs, truth, right = (
+            hrl.sweep(GRAPH, env, seeds=seeds, frames=frames, evals=0, **ONE_BY_ONE),
+            true_graph(env),
+            0,
+        )
+        for seed in seeds:
             found = {effect: (row["uses"], row["needs"]) for effect, row in runs.graph(seed).iterrows()}
             right += found == truth
             if wrong := {
                 effect: found.get(effect) for effect in found | truth if found.get(effect) != truth.get(effect)
             }:
                 print(f"{name}, seed {seed}: {wrong}", file=sys.stderr)
-        rows[name] = {"frames": f"{frames:,}", "exactly right": f"{right} of {seeds}"}
+        rows[name] = {"frames": f"{frames:,}", "exactly right": f"{right} of {len(seeds)}"}
     return pd.DataFrame(rows).T.rename_axis("task")
+
+
+def speed(tasks: list[str]) -> pd.DataFrame:
+    """Thousands of frames a second, beside DQN with the same network and gradient steps. The best of three runs."""
+    learners = {GRAPH: hrl.SubtaskGraph(), "dqn": hrl.DQN(network=NETWORK, gradient_steps=2)}
+
+    def rate(learner: Any, env: Minecraft) -> float:
+        timings = (hrl.sweep(learner, env, seeds=1, frames=100_000, evals=0, **ONE_BY_ONE).timing for _ in range(3))
+        return max(each.frames / each.train_s for each in timings) / 1000
+
+    rates = pd.DataFrame(
+        {name: {task: rate(each, TASKS[task].env) for task in tasks} for name, each in learners.items()}
+    )
+    return rates.assign(ratio=rates["dqn"] / rates[GRAPH]).round(2).rename_axis("task")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["tune", "compare", "depths", "variants", "ablate", "reuse", "graphs"])
+    parser.add_argument("part", choices=["tune", "compare", "depths", "variants", "ablate", "reuse", "graphs", "speed"])
     parser.add_argument("--learners", nargs="*", help="the controls, those to tune, or the ablations")
     parser.add_argument("--tasks", nargs="+", choices=list(TASKS))
     parser.add_argument("--seeds", type=int, default=16)
@@ -267,8 +287,10 @@ def main() -> None:
             result = ablate(table, tasks or ["get-diamond"], learners(*ABLATIONS))
         case "reuse":
             result = reuse(table)
+        case "speed":
+            result = speed(tasks or ["get-gem", "depth 10", "new maps"])
         case _:
-            result = graphs(arguments.seeds, tasks or [*PRESETS, "depth 10"])
+            result = graphs(range(arguments.seeds), tasks or [*PRESETS, "depth 10"])
     print(hrl.analysis.to_markdown(result))
 
 

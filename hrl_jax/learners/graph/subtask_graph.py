@@ -80,14 +80,14 @@ class SubtaskGraph(DQN):
     freezes_root: ClassVar[bool] = True
 
     max_effects: int = setting(24, low=1, high=1024)
-    option_discount: float = setting(0.9, low=0, high=1)
+    option_discount: float = setting(0.8, low=0, high=1)
     option_rate: Rate = rate(3e-3)
     option_steps: int = setting(2, low=1, high=10_000)
-    option_period: int = setting(32, low=1, traced=True)
+    option_period: int = setting(8, low=1, traced=True)
     option_epsilon: Rate = rate(0.2, high=1)
     event_share: float = setting(0.25, low=0, high=1)
     patience: int = setting(24, low=1, traced=True)
-    walk: int = setting(150, low=1, high=10**8, traced=True)
+    walk: int = setting(60, low=1, high=10**8, traced=True)
     curiosity: float = setting(0.1, low=0, high=0.5)
 
     def __post_init__(self) -> None:
