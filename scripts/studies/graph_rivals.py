@@ -36,7 +36,7 @@ class EventReplay(NamedTuple):
         frame, (now,) = jax.tree.map(lambda leaf: leaf[0], frames), valid
         before, after = jnp.float32(frame.observation), jnp.float32(frame.next_observation)
         finder = self.finder.observe(before, after, frame.terminated | frame.truncated, now)
-        effects = self.effects.updated(finder.found, before, after)
+        effects = self.effects.updated(finder, before, after)
         happened = materialized(effects.happened(effects.read(before), effects.read(after)) & now[:, None])
         events = self.events._replace(times=self.events.times * (effects.entry == self.effects.entry))
         return EventReplay(
@@ -136,7 +136,8 @@ CHANGES = {
 CHOSEN: dict[str, dict[str, Any]] = {
     "subtask-graph": {"option_discount": 0.8, "option_period": 8, "walk": 60},
     "dqn": {"learning_rate": 7e-4, "bonus.weight": 1.0, "bonus.repeats": 0.5},
-    "pqn": {},
+    "pqn": {"discount": 0.985, "learning_rate": 7e-4, "epochs": 8}
+    | {"bonus.weight": 1.0, "bonus.repeats": 0.5, "bonus.fading": 0.3},
     "ppo": {"discount": 0.985, "bonus.repeats": 0.5, "gae_lambda": 0.8},
 }
 

@@ -45,7 +45,7 @@ PRESETS = {
 DEPTHS = {f"depth {depth}": generated(depth) for depth in range(2, 17, 2)}
 VARIANTS = {
     "new maps": Task(
-        GEM.replace(fixed_map=False, encoding="egocentric", max_steps=300, deployed_steps=300), 5000, 1_000_000
+        GEM.replace(fixed_map=False, encoding="egocentric", max_steps=300, deployed_steps=300), 5000, 400_000
     ),
     "size 14": Task(GEM.replace(size=14, deployed_steps=150), 2000, 400_000),
     "one of each resource": Task(GEM.replace(resource_count=1), 1000, 200_000),

@@ -19,15 +19,17 @@ from hrl_jax.learners.graph.inference import Graph, Outcome
 from hrl_jax.learners.graph.planning import Agenda, runnable
 from hrl_jax.learners.graph.rewards import Rewards
 from hrl_jax.parts import Frame, Replay
+from hrl_jax.parts.counters import CounterFinder
 
 WOOD, AXE, GEM = range(3)
 GOLD = hrl.envs.Minecraft(task="get-gold", size=8, max_steps=500, deployed_steps=60)
 
 
 @jax.jit
-def seen(graph, effect, before, after, spent=(0, 0, 0), gain=0.0, first=True):
-    before, after, spent = (jnp.float32([each]) for each in (before, after, spent))
-    outcome = Outcome((jnp.arange(4) == effect)[None], jnp.full((1, 4), first), before, after, spent, jnp.full(1, gain))
+def seen(graph, effect, before, after, spent=(0, 0, 0), picked=(0, 0, 0), gain=0.0, first=True):
+    before, after, spent, picked = (jnp.float32([each]) for each in (before, after, spent, picked))
+    row = (jnp.arange(4) == effect)[None]
+    outcome = Outcome(row, jnp.full((1, 4), first), before, after, spent, row, picked, jnp.full(1, gain))
     return graph.with_needs(outcome, jnp.ones(3, bool)).with_pay(outcome)
 
 
@@ -41,6 +43,11 @@ def test_needs_are_the_least_that_an_effect_came_with_and_a_spent_tool_counts():
     assert graph.worth[:, GEM].tolist() == [1, 0]
     assert not graph.lacking(jnp.zeros(3), jnp.float32([0, 1, 0]))[GEM].any()
     assert graph.lacking(jnp.zeros(3), jnp.float32([2, 0, 0]))[AXE, WOOD]
+
+
+def test_a_resource_that_an_option_picks_up_by_itself_is_no_need_but_a_tool_that_it_makes_is():
+    graph = seen(Graph.empty(3), AXE, (1, 0, 0), (0, 1, 0))
+    assert seen(graph, GEM, (1, 1, 0), (1, 1, 1), picked=(1, 1, 0)).had[GEM].tolist() == [0, 1, 0]
 
 
 def test_of_two_recipes_the_cheaper_is_kept_whole():
@@ -79,7 +86,9 @@ def test_the_plan_is_that_of_a_plain_descent(seed):
 
 def test_effects_keep_their_slots_and_a_fall_is_one_only_by_itself():
     def updated(effects, counters, before, after):
-        effects = jax.jit(Effects.updated)(effects, np.bool_(counters), np.float32([before]), np.float32([after]))
+        effects = jax.jit(Effects.updated)(
+            effects, CounterFinder(2 * np.int32(counters) - 1), np.float32([before]), np.float32([after])
+        )
         return effects, list(zip(effects.entry.tolist(), effects.spends.tolist(), strict=True))
 
     effects, slots = updated(Effects.none(3), [0, 1, 0, 1], [0, 1, 0, 0], [0, 0, 0, 1])

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from hrl_jax.parts.counters import CounterFinder
+
 
 class Effects(NamedTuple):
     """The effects that have been seen, each in a slot of its own. A counter is known by the slot of its rise.
@@ -46,14 +48,16 @@ class Effects(NamedTuple):
         """[..., slots] the effects of a frame, from the amounts around it."""
         return jnp.where(self.spends, self.spent(before, after) > 0, after > before)
 
-    def updated(self, counters: jax.Array, before: jax.Array, after: jax.Array) -> "Effects":
+    def updated(self, finder: CounterFinder, before: jax.Array, after: jax.Array) -> "Effects":
         """Without the effects of what is no longer a counter, and with any new ones for which there is room.
 
         Args:
-            counters: [entries] a mask.
+            finder: once it has seen the frame.
             before, after: [env, entries] around a frame.
         """
-        rises, falls = counters & (after > before), counters & (after < before)
+        # What may yet prove to be a counter is enough to account for a fall.
+        counters = finder.found
+        rises, falls = (finder.evidence >= 0) & (after > before), counters & (after < before)
         wanted = jnp.stack([counters, (falls & ~rises.any(1, keepdims=True)).any(0)]).ravel()
         size, kept = len(counters), self.known & counters[self.entry]
         codes = jnp.where(kept, self.entry + size * self.spends, -1)

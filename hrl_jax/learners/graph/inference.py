@@ -25,6 +25,7 @@ class Outcome(NamedTuple):
         first: [rows] whether each had not yet happened in the episode.
         before, after: [slots] the counters around it.
         spent: [slots] of each counter, earlier in the episode.
+        running, picked: [rows] the effect whose option acted, and [slots] what that had picked up on its way.
         gain: its reward, beyond that of an ordinary frame.
     """
 
@@ -33,6 +34,8 @@ class Outcome(NamedTuple):
     before: jax.Array
     after: jax.Array
     spent: jax.Array
+    running: jax.Array
+    picked: jax.Array
     gain: jax.Array
 
 
@@ -64,6 +67,11 @@ class Graph(NamedTuple):
         needs, pay = jnp.zeros((slots + 1, slots), jnp.float32), jnp.zeros((2, slots + 1), jnp.float32)
         return cls(pay[0], needs, pay[0] + jnp.inf, needs, needs, needs[0], pay, pay)
 
+    @property
+    def raw(self) -> jax.Array:
+        """[slots] the effects that use nothing up."""
+        return ~(self.uses[:-1] > 0).any(1)
+
     def without(self, slots: jax.Array) -> "Graph":
         """With nothing known of the `slots`, a mask."""
         rows = ~jnp.append(slots, False)
@@ -90,7 +98,10 @@ class Graph(NamedTuple):
         cost = jnp.where(happened, used.sum(1)[:, None], jnp.inf)
         uses = jnp.where(short_of(cost.min(0), self.cost)[:, None], used[cost.argmin(0)], self.uses)
 
-        total = ((outcome.before + outcome.spent) * counters)[:, None] * ~jnp.eye(slots + 1, slots, dtype=bool)
+        # A resource that an option picks up by itself, as one that lies in its way, is none for the root to bring.
+        picked = outcome.running[..., None] * (outcome.picked * self.raw)[:, None]
+        total = jnp.maximum((outcome.before + outcome.spent)[:, None] - picked, 0)
+        total *= counters & ~jnp.eye(slots + 1, slots, dtype=bool)
         least = jnp.where(happened[..., None], total, jnp.inf).min(0)
         had = jnp.where(seen & (new | (least < self.had)), least, self.had)
         # Of the things that a new effect came with, the one that is hardest to get is the likeliest to be its tool.

@@ -20,14 +20,17 @@ class Notes(NamedTuple):
     """What the root records of a frame, as a transition's `extras`.
 
     Attributes:
-        spent, done: the `Agenda`'s, before it.
+        spent, picked, done: the `Agenda`'s, before it.
+        running: [rows] the effect whose option acts, if any.
         failed: [rows] the effect whose option has just timed out, if any.
         missing: [slots] the needs that it was tried without.
         kind: [2] whether the episode follows the plan to a reward, and whether it is left to the task's option.
     """
 
     spent: jax.Array
+    picked: jax.Array
     done: jax.Array
+    running: jax.Array
     failed: jax.Array
     missing: jax.Array
     kind: jax.Array
@@ -54,8 +57,8 @@ class Knowledge(NamedTuple):
         """A new one with what a stored `agent` knows of its world, and perhaps of its task."""
         graph, rewards = agent.graph, agent.rewards._replace(so_far=self.rewards.so_far)
         if not with_rewards:
-            count = jnp.append(graph.times[:-1], 0)
-            graph, rewards = graph._replace(times=count, worth=self.graph.worth, paid=self.graph.paid), self.rewards
+            times = jnp.append(graph.times[:-1], 0)
+            graph, rewards = graph._replace(times=times, worth=self.graph.worth, paid=self.graph.paid), self.rewards
         finder = self.finder._replace(evidence=agent.finder.evidence)
         return Knowledge(finder, agent.effects, graph, rewards, agent.causes, self.events)
 
@@ -66,7 +69,7 @@ class Knowledge(NamedTuple):
         # Frozen options must stay blind to the same counters.
         finding = frame.valid & ~context.frozen[0]
         finder = self.finder.observe(before, after, frame.terminated | frame.truncated, finding)
-        effects = old.updated(finder.found, before, jnp.where(finding[:, None], after, before))
+        effects = old.updated(finder, before, jnp.where(finding[:, None], after, before))
         changed = (effects.entry != old.entry) | (effects.spends != old.spends)
 
         before, after = materialized((effects.read(before), effects.read(after)))
@@ -79,7 +82,7 @@ class Knowledge(NamedTuple):
         frame = frame._replace(valid=frame.valid & context.root_learns)
         rewards, gain = self.rewards.observe(frame, happened.any(1), discount)
         rows = jnp.concatenate([happened, ((gain > 0) & ~happened.any(1))[:, None]], 1) & frame.valid[:, None]
-        outcome = Outcome(rows, ~notes.done, before, after, notes.spent * ~changed, gain)
+        outcome = Outcome(rows, ~notes.done, before, after, notes.spent * ~changed, notes.running, notes.picked, gain)
         failed = notes.failed & frame.valid[:, None]
 
         def revised() -> Graph:

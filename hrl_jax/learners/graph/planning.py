@@ -20,6 +20,7 @@ class Agenda(NamedTuple):
         held: the counters, as last seen.
         spent: of each, so far.
         wasted: as much of that as was spent in vain, since an option timed out afterwards.
+        picked: what the running option has picked up on its way.
         done: the effects that have happened.
         shelved: those whose options have timed out since the last walk.
         doubts: uniform draws, for `Graph.doubted`.
@@ -33,6 +34,7 @@ class Agenda(NamedTuple):
     held: jax.Array
     spent: jax.Array
     wasted: jax.Array
+    picked: jax.Array
     done: jax.Array
     shelved: jax.Array
     doubts: jax.Array
@@ -45,7 +47,8 @@ class Agenda(NamedTuple):
     @classmethod
     def blank(cls, slots: int) -> "Agenda":
         zeros, flags = jnp.zeros(slots, jnp.float32), jnp.zeros(slots + 1, bool)
-        return cls(zeros, zeros, zeros, flags, flags, zeros, zeros, zeros[0], zeros[0], jnp.int32(0), jnp.int32(0))
+        number, frames = jnp.float32(0), jnp.int32(0)
+        return cls(zeros, zeros, zeros, zeros, flags, flags, zeros, zeros, number, number, frames, frames)
 
     def drawn(self, key: jax.Array, held: jax.Array, first: jax.Array) -> "Agenda":
         """In an episode's `first` frame, with its draws and the counters `held` at its start."""
@@ -69,6 +72,7 @@ class Agenda(NamedTuple):
         return self._replace(
             held=held,
             spent=self.spent + effects.spent(self.held, held),
+            picked=self.picked + jnp.maximum(held - self.held, 0),
             done=self.done | happened,
             promise=self.promise * ~afresh,
             idle=jnp.where(afresh, 0, self.idle + 1),
@@ -90,9 +94,10 @@ class Agenda(NamedTuple):
             idle=jnp.where(failed.any(), 0, self.idle),
         ), missing
 
-    def promised(self, value: jax.Array) -> "Agenda":
-        """With the running option's `value`. While that keeps rising it is on its way, however long that is."""
-        return self._replace(promise=jnp.maximum(self.promise, value), idle=self.idle * (value <= self.promise))
+    def running(self, value: jax.Array, begins: jax.Array) -> "Agenda":
+        """With an option of this `value`, which perhaps `begins`. While its value rises it is on its way."""
+        promise, idle = jnp.maximum(self.promise, value), self.idle * (value <= self.promise)
+        return self._replace(promise=promise, idle=idle, picked=self.picked * ~begins)
 
 
 def paid_aims(graph: Graph, agenda: Agenda, with_task: jax.Array) -> jax.Array:
@@ -109,7 +114,7 @@ def wished_aims(graph: Graph, effects: Effects, agenda: Agenda) -> jax.Array:
     last a product or two, since those use up what may be scarce.
     """
     known, draws = graph.times[:-1] > 0, agenda.wishes
-    unused, raw = ~(graph.uses > 0).any(0) & effects.counters, ~(graph.uses[:-1] > 0).any(1)
+    unused, raw = ~(graph.uses > 0).any(0) & effects.counters, graph.raw
     products = (known & ~raw).sum()
     draws = jnp.where(raw, draws, jnp.where(unused, 2 * draws, draws * products))
     amounts = (draws < 1).astype(jnp.float32) + (draws < 0.6) + (draws < 0.1)

@@ -215,7 +215,7 @@ class SubtaskGraph(DQN):
         guide = [scores.max(), scores[running]]
         step = materialized(hierarchy.step(step_key, memory.running, context.masks, [jnp.float32(ends)], choose, guide))
         (option,), epsilon = step.running.choices, self.option_epsilon if context.exploring else self.deployed_epsilon
-        agenda = agenda.promised(promises[option])
+        agenda = agenda.running(promises[option], ends | step.switched)
         epsilon = jnp.maximum(epsilon, (agenda.idle / self.patience) ** 2)
         futile, values = materialized((memory.futile.at(seen), logits[:, jnp.minimum(option, task - 1)]))
         action, futile = self._action(action_key, futile, knowledge.causes, option > task, values, epsilon)
@@ -223,7 +223,7 @@ class SubtaskGraph(DQN):
         return Decision(
             materialized(jnp.where(option == task, own.action, action)),
             GraphMemory(step.running, agenda, futile, own.memory),
-            Notes(agenda.spent, agenda.done, failed, missing, kind),
+            Notes(agenda.spent, agenda.picked, agenda.done, jnp.arange(task + 1) == option, failed, missing, kind),
             {"switches": step.switched},
         )
 
