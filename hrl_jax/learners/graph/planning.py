@@ -10,6 +10,7 @@ from hrl_jax.learners.graph.effects import Effects
 from hrl_jax.learners.graph.inference import Graph, short_of
 
 _LEAST_WORTH = 0.05  # as a share of the greatest: less is a reward that only coincided with the effect
+_PROGRESS = 1.05  # a value that rises by less may only follow something like daylight
 _POSTPONED = 0.25  # the share of counters, in a training episode
 
 
@@ -96,8 +97,10 @@ class Agenda(NamedTuple):
 
     def running(self, value: jax.Array, begins: jax.Array) -> "Agenda":
         """With an option of this `value`, which perhaps `begins`. While its value rises it is on its way."""
-        promise, idle = jnp.maximum(self.promise, value), self.idle * (value <= self.promise)
-        return self._replace(promise=promise, idle=idle, picked=self.picked * ~begins)
+        nearer = value > self.promise * _PROGRESS
+        return self._replace(
+            promise=jnp.where(nearer, value, self.promise), idle=self.idle * ~nearer, picked=self.picked * ~begins
+        )
 
 
 def paid_aims(graph: Graph, agenda: Agenda, with_task: jax.Array) -> jax.Array:
