@@ -31,6 +31,7 @@ STUDIES: dict[str, tuple[Any, str, int, int]] = {
     "ppo-craftax": (CRAFTAX_PPO, "craftax:classic", 1_000_000, 5),
     "ppo-gru-craftax": (CRAFTAX_PPO.replace(network="gru"), "craftax:classic", 1_000_000, 5),
     "pqn-craftax": (hrl.PQN(**CRAFTAX, trace_decay=0.625, epsilon=0.05), "craftax:classic", 1_000_000, 5),
+    "graph-craftax": ("subtask-graph", "craftax:classic", 1_000_000, 5),  # a hierarchy, to set beside them
 }
 
 

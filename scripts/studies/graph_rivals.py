@@ -100,7 +100,7 @@ _FLAT: dict[str, Any] = {"network": NETWORK, "bonus": BONUS, "discount": 0.96, "
 _GREEDY: dict[str, Any] = {"epsilon": 0.1, "exploration_fraction": 0.0, "deployed_epsilon": 0.05, "zeta": 2}
 # DQN takes as many gradient steps as the hierarchy does.
 STARTS: dict[str, Any] = {
-    "subtask-graph": hrl.SubtaskGraph(option_discount=0.9, option_period=32, walk=150),
+    "subtask-graph": hrl.SubtaskGraph(option_discount=0.9, option_rate=3e-3, option_period=32, walk=150),
     "dqn": ControlDQN(**_FLAT, **_GREEDY, gradient_steps=2, n_step=3, target_period=128, capacity=200_000),
     "pqn": ControlPQN(**_FLAT, **_GREEDY, num_envs=8, minibatches=4, trace_decay=0.7),
     "ppo": hrl.PPO(**_FLAT, unroll=32, entropy_weight=0.02),
@@ -132,9 +132,9 @@ CHANGES = {
     "ppo": _SHARED
     + _each(gae_lambda=[0.8, 1.0], entropy_weight=[0.005, 0.06], clip=[0.4], epochs=[8], unroll=[16, 128]),
 }
-# What `tune` chose. Those of the hierarchy are its defaults.
+# What `tune` chose. Those of the hierarchy are its defaults, whose rate falls for the sake of long runs.
 CHOSEN: dict[str, dict[str, Any]] = {
-    "subtask-graph": {"option_discount": 0.8, "option_period": 8, "walk": 60},
+    "subtask-graph": {"option_discount": 0.8, "option_period": 8, "walk": 60, "option_rate": hrl.Linear(3e-3, 3e-4)},
     "dqn": {"learning_rate": 7e-4, "bonus.weight": 1.0, "bonus.repeats": 0.5},
     "pqn": {"discount": 0.985, "learning_rate": 7e-4, "epochs": 8}
     | {"bonus.weight": 1.0, "bonus.repeats": 0.5, "bonus.fading": 0.3},

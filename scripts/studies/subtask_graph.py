@@ -115,18 +115,20 @@ class Table(NamedTuple):
             self.path.write_text(",".join(COLUMNS) + "\n")
         return pd.read_csv(self.path).set_index(COLUMNS[:3]).sort_index()
 
-    def runs(self, task_name: str, task: Task, label: str, learner: Any, options: Any = dict) -> pd.DataFrame:
-        """A row for each seed, after running those that it lacks, with any more `options()` for their sweeps."""
+    def runs(self, task_name: str, task: Task, label: str, learner: Any, **options: Any) -> pd.DataFrame:
+        """A row for each seed, after running those that it lacks, with any `options` for `frames_needed`."""
         for seed in range(self.seeds):
             if (task_name, label, seed) not in self.read().index:
-                row = [task_name, label, seed, task.budget, *frames_needed(learner, task, seed, **options())]
+                budget = options.get("most", task.budget)
+                row = [task_name, label, seed, budget, *frames_needed(learner, task, seed, **options)]
                 with self.path.open("a") as file:
                     print(*row, sep=",", file=file)
         return self.read().loc[task_name, label].loc[: self.seeds - 1]
 
     def of(self, task: str, name: str) -> pd.DataFrame:
-        learner = ABLATIONS[name] if name in ABLATIONS else changed(STARTS[name], CHOSEN[name])
-        return self.runs(task, TASKS[task], name, learner)
+        if name in ABLATIONS:
+            return self.runs(task, TASKS[task], name, ABLATIONS[name], most=60_000)
+        return self.runs(task, TASKS[task], name, changed(STARTS[name], CHOSEN[name]))
 
 
 def logs(runs: pd.DataFrame, mode: str = "sme") -> np.ndarray:
@@ -202,7 +204,7 @@ def reuse(table: Table) -> pd.DataFrame:
         first = hrl.sweep(GRAPH, world.replace(target=old), seeds=table.seeds, frames=50_000, evals=0, **ONE_BY_ONE)
         task, options = Task(world.replace(target=new), 200, 100_000), {"init": first, "reuse": "options"}
         fresh = table.runs(f"get {new}", task, GRAPH, hrl.SubtaskGraph())
-        after = table.runs(f"get {new}", task, f"after {old}", hrl.SubtaskGraph(), options.copy)
+        after = table.runs(f"get {new}", task, f"after {old}", hrl.SubtaskGraph(), **options)
         rows[f"{old}, then {new}"] = {
             "from nothing": frames_text(fresh),
             "reused": frames_text(after),

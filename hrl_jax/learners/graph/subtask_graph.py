@@ -27,7 +27,7 @@ from hrl_jax.parts.counters import entries, entry_count, without
 from hrl_jax.parts.models import Model
 from hrl_jax.parts.networks import MLP, Network
 from hrl_jax.parts.optimizers import Metrics, TrainState
-from hrl_jax.parts.schedules import Rate, rate
+from hrl_jax.parts.schedules import Linear, Rate, rate
 
 _FIRST_LOGIT = -3.0  # so that an option which has learned nothing promises little
 _SHORT_WALK = 10  # frames, to get an agent that is stuck elsewhere
@@ -81,7 +81,7 @@ class SubtaskGraph(DQN):
 
     max_effects: int = setting(24, low=1, high=1024)
     option_discount: float = setting(0.8, low=0, high=1)
-    option_rate: Rate = rate(3e-3)
+    option_rate: Rate = rate(Linear(3e-3, 3e-4))
     option_steps: int = setting(2, low=1, high=10_000)
     option_period: int = setting(8, low=1, traced=True)
     option_epsilon: Rate = rate(0.2, high=1)
