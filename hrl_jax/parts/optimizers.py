@@ -128,7 +128,8 @@ class TrainState(NamedTuple):
         updates = updates if scale is None else optax.tree.scale(scale, updates)
         params = optax.tree.where(when, optax.apply_updates(self.params, updates), self.params)
         # Made to wait for the updates, which XLA computes from the old state, the new one needs no copy of it.
-        failed = jnp.isnan(jax.tree.leaves(updates)[0].ravel()[:1]).any()
+        # A small array's update would share this number, and round it otherwise in some sizes of block.
+        failed = jnp.isnan(max(jax.tree.leaves(updates), key=jnp.size).ravel()[:1]).any()
         state = optax.tree.where(when & ~failed, state, self.optimizer_state)
         # Flattened as the optimiser does it, the compiler finds this norm only once.
         norm = optax.tree.norm(jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(gradients)]))
