@@ -483,7 +483,8 @@ class Runs(Results):
 
         Returns:
             A row for each effect. `uses` counts what it uses up, and `needs` what else it has never happened without.
-            `reward` is what it pays the first time in an episode, and `count` how often it has happened.
+            `reward` is what it gains over an ordinary frame, the first time in an episode, and
+            `count` how often it has happened.
         """
         return graphs.graph_table(self.agent(seed, **labels))
 

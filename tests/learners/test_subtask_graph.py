@@ -142,7 +142,7 @@ def test_a_walk_goes_straight_on_and_once_stopped_tries_what_has_had_effects():
 
 
 def test_markov_execution_turns_to_a_nearer_effect_and_the_task_takes_over_where_it_earns_more():
-    learner, spaces = hrl.SubtaskGraph(max_effects=3, hidden=()), spaces_of(GOLD)
+    learner, spaces = hrl.SubtaskGraph(max_effects=3, hidden=(), option_rate=0), spaces_of(GOLD)
     state = learner.deployed(learner.init(seed_key(0), spaces))
     params = jax.tree.map(lambda x: x * 0 if x.ndim > 1 else jnp.tile(jnp.float32([0, 1, 2]), 5), state.options.params)
     size, graph = spaces.example.shape[0], seen(Graph.empty(3), GEM, (1, 1, 0), (0, 0, 1), gain=1.0)

@@ -31,6 +31,7 @@ def scheduled(learner, share):
     rate = next((name for name in ("learning_rate", "critic_rate", "epsilon") if name in learner.names()), None)
     changes = {rate: hrl.Linear(0.02, 0.01, fraction=share)} if rate else {}
     changes |= {"exploration_fraction": share} if "exploration_fraction" in learner.names() else {}
+    changes |= {"option_rate": hrl.Linear(0.02, 0.01, fraction=share)} if "option_rate" in learner.names() else {}
     return learner.replace(**changes)
 
 

@@ -72,8 +72,8 @@ def draw_graph(table: pd.DataFrame) -> Figure:
     edges = [edge for edge in edges if edge[1] in table.index]
     places = _places({name: [edge[1] for edge in edges if edge[3] == name] for name in table.index})
     width, height = np.max(list(places.values()), 0)
-    figure, (ax,) = panels(1, (max(1.15 * (width + 1), 4.5), 1.3 * height + 2))
-    ax.set(xlim=(-0.5, width + 0.5), ylim=(height + 0.9, -height - 0.9))
+    figure, (ax,) = panels(1, (max(1.15 * (width + 1), 4.5), 1.1 * height + 1.6))
+    ax.set(xlim=(-0.5, width + 0.5), ylim=(height + 0.6, -height - 0.6))
     ax.set_axis_off()
     boxes = {}
     for name, place in places.items():

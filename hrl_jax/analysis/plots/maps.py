@@ -101,11 +101,13 @@ def draw_minecraft(ax: Axes, env: Minecraft, state: Any) -> list[Any]:
         The matplotlib artists that it added, the agent's last.
     """
     cells, kinds = np.reshape(state.cells, (env.size, env.size)), env.rules.kinds
-    palette = matplotlib.colors.to_rgba_array(["white", WALL, *_OBJECT_COLOURS(np.arange(len(kinds)) % 9)])
+    palette = matplotlib.colors.to_rgba_array(
+        ["white", WALL, *_OBJECT_COLOURS(np.arange(len(kinds)) % 8)]
+    )  # the ninth is nearly white
     drawn: list[Any] = [ax.imshow(palette[cells], interpolation="nearest")]
     for row, column in np.argwhere(cells > 1):
-        name = kinds[cells[row, column]].replace("workshop ", "shop\n")[:6]
-        drawn.append(ax.text(column, row, name, ha="center", va="center", fontsize=70 / env.size))
+        name = kinds[cells[row, column]].replace("workshop ", "shop\n")[:8]
+        drawn.append(ax.text(column, row, name, ha="center", va="center", fontsize=420 / max(len(name), 6) / env.size))
     row, column = divmod(int(state.position), env.size)
     drawn += ax.plot(column, row, "^v<>"[state.facing], color="black", markersize=120 / env.size, zorder=6)
     ax.set(xticks=[], yticks=[], xlabel=env.holding(state))
