@@ -99,7 +99,8 @@ def test_me_is_the_best_execution_of_an_optimal_root_and_the_returns_are_ordered
         root.children = list(dict.fromkeys([*root.children, *level]))
     tree = exact.task_tree(model, root)
     assert exact.compatibility(model, tree)
-    interrupts = [rng.random(beta.shape) for beta in tree.terminations]
+    # With β̂ below β a primitive action would repeat, and the root could no longer call one for a single frame.
+    interrupts = [np.maximum(beta, rng.random(beta.shape)) for beta in tree.terminations]
     policies, values = exact.optimise(model, tree, interrupts=interrupts, discount=DISCOUNT)
     assert (exact.evaluate(model, tree, policies, "me", discount=DISCOUNT).states >= values.states - SLACK).all()
     solution = exact.solve(model, tree, discount=DISCOUNT)
