@@ -37,7 +37,7 @@ def after(env, state, action):
     if action < 4:
         position = ahead if kind == "empty" else position
     elif kind.startswith("workshop"):
-        for inputs, output in rules.workshops[int(kind.split()[1])]:
+        for inputs, output, _ in rules.workshops[int(kind.split()[1])]:
             if collections.Counter(inputs) <= held:
                 held.subtract(inputs)
                 held[output] += 1
