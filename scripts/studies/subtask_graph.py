@@ -290,7 +290,7 @@ def main() -> None:
         case "reuse":
             result = reuse(table)
         case "speed":
-            result = speed(tasks or ["get-gem", "depth 10", "new maps"])
+            result = speed(tasks or ["get-gem", "get-diamond"])
         case _:
             result = graphs(range(arguments.seeds), tasks or [*PRESETS, "depth 10"])
     print(hrl.analysis.to_markdown(result))
