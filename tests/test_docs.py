@@ -57,9 +57,14 @@ def test_a_script_runs_at_a_small_size(script, arguments, written, tmp_path, mon
     assert next(tmp_path.glob(written)).stat().st_size > 500
 
 
+RUNS = hrl.Runs, *hrl.Runs.__bases__
+
+
 def test_the_reference_has_every_public_name():
     listed = set(re.findall(r"`(\w+)", read(ROOT / "docs/api.md")))
-    assert not {*hrl.__all__, *hrl.envs.__all__, *(name for name in vars(hrl.Runs) if name[0] != "_")} - listed
+    assert (
+        not {*hrl.__all__, *hrl.envs.__all__, *(name for cls in RUNS for name in vars(cls) if name[0] != "_")} - listed
+    )
     assert not {*hrl.networks.__all__, *hrl.bonuses.__all__} - listed
     assert not {*hrl.parts.__all__} - set(re.findall(r"\w+", read(ROOT / "docs/parts.md")))
 
@@ -76,6 +81,7 @@ def public():
                 inherited = any(hasattr(base, name) for base in thing.__bases__)
                 if name[0] != "_" and not inherited and isinstance(member, types.FunctionType | classmethod):
                     yield getattr(thing, name)
+    yield from (member for cls in RUNS[1:] for name, member in vars(cls).items() if name[0] != "_")
 
 
 def test_help_names_every_argument():
