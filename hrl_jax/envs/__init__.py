@@ -12,11 +12,13 @@ from hrl_jax.envs.minecraft.game import Minecraft
 from hrl_jax.envs.minecraft.generator import crafting_world
 from hrl_jax.envs.registry import make, presets
 from hrl_jax.envs.robots.bodies import UR5, AntFourRooms, AntReacher, Pendulum
+from hrl_jax.envs.robots.mazes import AntMaze, PointMaze
 from hrl_jax.envs.robots.point import PointFourRooms, PointReacher
 
 __all__ = [
     "UR5",
     "AntFourRooms",
+    "AntMaze",
     "AntReacher",
     "Brax",
     "Craftax",
@@ -31,6 +33,7 @@ __all__ = [
     "OptionalParts",
     "Pendulum",
     "PointFourRooms",
+    "PointMaze",
     "PointReacher",
     "XMiniGrid",
     "box",

@@ -20,6 +20,7 @@ from hrl_jax.envs.minecraft.crafting import TASK_KEYS, TASKS, task_names
 from hrl_jax.envs.minecraft.game import Minecraft
 from hrl_jax.envs.minecraft.generator import crafting_world
 from hrl_jax.envs.robots.bodies import UR5, AntFourRooms, AntReacher, Pendulum
+from hrl_jax.envs.robots.mazes import MAZES, AntMaze, PointMaze
 from hrl_jax.envs.robots.point import PointFourRooms, PointReacher
 from hrl_jax.envs.spec import EnvSpec
 
@@ -32,6 +33,11 @@ GOAL_ENVS: dict[str, Any] = {
     "ur5": UR5,
     "pendulum": Pendulum,
 }
+_MAZES = {
+    f"{body}-{path.stem}": (path, cls)
+    for body, cls in (("ant", AntMaze), ("point", PointMaze))
+    for path in sorted(MAZES.glob("*.toml"))
+}
 _EXTERNAL: dict[str, Any] = {"craftax": Craftax, "xminigrid": XMiniGrid, "navix": Navix}
 _BY_PREFIX = {"brax": Brax, **_EXTERNAL}
 PREFIXES = ("gymnax", "crafting", *_BY_PREFIX)
@@ -40,7 +46,8 @@ _TASK_SIGNS = {"task", "resources", "workshops", "barrier", "layout"}
 
 def presets() -> list[str]:
     """The names of the built-in environments, each of which `make` takes."""
-    return [*sorted(["minecraft", *(path.stem for path in PRESETS.glob("*.toml"))]), *task_names(), *GOAL_ENVS]
+    maps = sorted(["minecraft", *(path.stem for path in PRESETS.glob("*.toml"))])
+    return [*maps, *task_names(), *GOAL_ENVS, *_MAZES]
 
 
 def _from_table(table: dict[str, Any], path: Path, cls: Any) -> Any:
@@ -94,6 +101,9 @@ def make(name: str | Path) -> Any:
     preset = match_name(text, presets(), "environment")
     if preset in GOAL_ENVS:
         return GOAL_ENVS[preset]()
+    if preset in _MAZES:
+        path, cls = _MAZES[preset]
+        return cls(**read_toml(path))
     if preset == "minecraft" or preset in task_names():
         return Minecraft() if preset == "minecraft" else _from_file(TASKS / f"{preset}.toml")
     return _from_file(PRESETS / f"{preset}.toml", _CLASSES.get(preset, Grid))
@@ -128,7 +138,7 @@ def as_spec(env: Any) -> EnvSpec:
 
 def restore_spec(description: dict[str, Any]) -> EnvSpec | None:
     """The world that `World.described` gave this for, if it is one of the library's or of gymnax's."""
-    for cls in [*_CLASSES.values(), *GOAL_ENVS.values(), Grid, Minecraft, *_BY_PREFIX.values()]:
+    for cls in [*_CLASSES.values(), *GOAL_ENVS.values(), AntMaze, PointMaze, Grid, Minecraft, *_BY_PREFIX.values()]:
         if class_name(cls) == description["class"]:
             if cls in _EXTERNAL.values() and not isinstance(description["settings"]["task"], str):
                 return None

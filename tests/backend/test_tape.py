@@ -178,7 +178,7 @@ def test_physics_on_a_tape_follows_physics_in_xla(env, caplog):
 def test_the_ant_on_a_tape_follows_mujoco_in_c(caplog):
     from hrl_jax.envs.robots.physics import ant_model, mujoco
 
-    env, model = hrl.envs.AntReacher(), ant_model()
+    env, model = hrl.envs.AntReacher(), ant_model(0.03)
     state, data = env.reset_env(seed_key(0), env.default_params)[1], mujoco.MjData(model)
     data.qpos[:], step = state.body.position, jax.jit(env.step_env)
     for action in np.random.default_rng(0).uniform(-1, 1, (3, 8)).astype(np.float32):

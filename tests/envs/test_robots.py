@@ -162,7 +162,7 @@ def test_an_ant_walks_upright_within_the_walls(physics):
     assert 0.03 < np.linalg.norm(np.diff(states[..., :2], axis=0), axis=-1).mean() < 0.2
     if physics == "mjx":
         np.testing.assert_allclose(
-            states[1, 0, :15], in_c(ant_model(), states[0, 0, :15], 15 * actions[:1, 0], 10)[0, :15], atol=0.01
+            states[1, 0, :15], in_c(ant_model(0.03), states[0, 0, :15], 15 * actions[:1, 0], 10)[0, :15], atol=0.01
         )
 
 

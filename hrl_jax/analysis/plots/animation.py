@@ -55,7 +55,8 @@ def _goal_scene(agent: Agent, states: Any, subgoals: np.ndarray) -> _Scene:
     ax.plot(*env.marker(states.goal[0]), "*", color=PALETTE[1], markersize=15, label="goal")
     if agent.learner.depth > 1:
         ax.plot([], [], "o", color=PALETTE[3], label="subgoal")
-    ax.set(xlim=(-env.extent, env.extent), ylim=(-env.extent, env.extent), xticks=[], yticks=[], aspect=1)
+    x, y = getattr(OptionalParts.of(env).arena, "centre", (0, 0))
+    ax.set(xlim=(x - env.extent, x + env.extent), ylim=(y - env.extent, y + env.extent), xticks=[], yticks=[], aspect=1)
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
 
     def draw(time: int) -> list[Any]:

@@ -28,6 +28,7 @@ class Arena:
     least_distance: float
     tolerance: float
     speed_tolerance: float
+    centre: ClassVar[np.ndarray] = np.zeros(2, np.float32)
 
     def __post_init__(self) -> None:
         vars(self).update({name: np.float32(vars(self)[name]).reshape(-1, 4) for name in ("walls", "areas")})
@@ -44,8 +45,11 @@ class Arena:
             start_key, self.place, lambda xy: jnp.linalg.norm(xy - goal) > self.least_distance
         ), goal
 
-    def confine(self, position: jax.Array, velocity: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Moves a centre (x, y) out of the walls by the shortest way, and stops its motion into them."""
+    def confine(self, before: jax.Array, position: jax.Array, velocity: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Moves a centre (x, y) out of the walls by the shortest way, and stops its motion into them.
+
+        It is for walls that are too thick to be crossed in a step, so where the body was `before` does not matter.
+        """
         offset = position - self.walls[:, :2]
         depth = self.walls[:, 2:] + CLEARANCE - jnp.abs(offset)
         shallower = jnp.stack([depth[:, 0] <= depth[:, 1], depth[:, 1] < depth[:, 0]], 1)

@@ -31,8 +31,7 @@ def _uniform(key: jax.Array, low: Any, high: Any) -> jax.Array:
     return jax.random.uniform(key, np.shape(low), jnp.float32, np.float32(low), np.float32(high))
 
 
-_ANT_POSE = np.array([0, 0, 0.55, 1, 0, 0, 0, 0, 1, 0, -1, 0, -1, 0, 1], np.float32)
-_ANT_STEPS = 10  # of 0.03 s, in a frame
+ANT_POSE = np.array([0, 0, 0.55, 1, 0, 0, 0, 0, 1, 0, -1, 0, -1, 0, 1], np.float32)
 
 
 def _ant_subgoal(state: jax.Array) -> jax.Array:
@@ -44,6 +43,7 @@ class Ant(ArenaEnv):
 
     actions: ClassVar[spaces.Box] = box([-1] * 8, 1)
     subgoals: ClassVar[GoalSpace]
+    frame: ClassVar[tuple[int, float]] = 10, 0.03  # physics steps, and the seconds of each
 
     gear: float = setting(16.0, low=0, high=32)
     physics: Literal["mjx", "spring"] = "mjx"
@@ -62,20 +62,21 @@ class Ant(ArenaEnv):
     def begin(self, key: jax.Array, params: Any) -> tuple[Body, jax.Array]:
         place_key, height_key = split(key)
         start, goal = self.arena.start_and_goal(place_key)
-        body = Body.at_rest(with_xy(jnp.asarray(_ANT_POSE), start), 14)
+        body = Body.at_rest(with_xy(jnp.asarray(ANT_POSE), start), 14)
         return body, jnp.append(goal, _uniform(height_key, 0.45, 0.55))
 
     def move(self, key: jax.Array, state: GoalState, action: jax.Array, params: Any) -> Body:
         from hrl_jax.envs.robots import physics
 
+        steps, seconds = self.frame
         if self.physics == "mjx":
-            step, steps = physics.mjx_step(physics.ant_model), _ANT_STEPS
+            step = physics.mjx_step(physics.ant_model, seconds)
         else:  # in one go: making its state again from the joints every few steps spins the ant up
-            step, steps = physics.spring_ant_step(_ANT_STEPS * physics.ANT_STEP), 1
+            step, steps = physics.spring_ant_step(steps * seconds), 1
 
-        def confined_step(_: Any, body: Body) -> Body:
-            body = step(body, self.gear * action)
-            position, velocity = self.arena.confine(body.position[:2], body.velocity[:2])
+        def confined_step(_: Any, before: Body) -> Body:
+            body = step(before, self.gear * action)
+            position, velocity = self.arena.confine(before.position, body.position[:2], body.velocity[:2])
             return body._replace(position=with_xy(body.position, position), velocity=with_xy(body.velocity, velocity))
 
         body = lax.fori_loop(0, steps, confined_step, state.body)
@@ -94,10 +95,11 @@ class Ant(ArenaEnv):
             state, goal, space, lowest: as in `GoalEnv.view`.
         """
         (w, x, y, z), edge = state[3:7], self.arena.half_width
+        here, there = (each[:2] - self.arena.centre for each in (state, goal))
         offset, up = (goal - space.project(state)) / space.tolerance, jnp.stack([x * z - w * y, y * z + w * x])
         posture = jnp.append(4 * up, 5 * (state[2] - 0.5))
         if not lowest:
-            return jnp.concatenate([2 * state[:2] / edge, 2 * goal[:2] / edge, symlog(offset) / 2, posture])
+            return jnp.concatenate([2 * here / edge, 2 * there / edge, symlog(offset) / 2, posture])
         yaw = jnp.arctan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z))
 
         def turned(vector: jax.Array) -> jax.Array:
@@ -105,9 +107,9 @@ class Ant(ArenaEnv):
 
         distance = jnp.linalg.norm(offset[:2]) + 1e-6
         aim = [turned(offset[:2]) * jnp.log1p(distance) / distance, offset[2:3], *[turned(goal[-2:])] * (len(goal) > 3)]
-        body = [posture, 2 * (state[7:15] - 0.87 * _ANT_POSE[7:]), turned(state[15:17]), state[17:] / 2]
+        body = [posture, 2 * (state[7:15] - 0.87 * ANT_POSE[7:]), turned(state[15:17]), state[17:] / 2]
         # Without a level above it, it has to find the doors itself.
-        place = [state[:2] / edge, turned(jnp.float32([1, 0]))] * (space is self.goals and len(self.arena.walls) > 0)
+        place = [here / edge, turned(jnp.float32([1, 0]))] * (space is self.goals and len(self.arena.walls) > 0)
         return jnp.concatenate(aim + body + place)
 
     def outline(self, state: np.ndarray) -> np.ndarray:

@@ -29,7 +29,6 @@ if mujoco.get_mju_user_warning() is None:
 Step = Callable[[Any, jax.Array], Any]
 """From a `Body` and controls to the `Body` one physics step later."""
 
-ANT_STEP = 0.03  # seconds
 _SPRING_STEP = 0.005
 _SPRING_GEAR = 3  # times MJX's: Brax's springs damp the joints much more
 
@@ -68,10 +67,10 @@ def ant_spec() -> Any:
     return spec
 
 
-def ant_model() -> Any:
+def ant_model(seconds: float) -> Any:
     """Contacts are soft enough for one Newton iteration. With stiff ones it throws the ant onto its back."""
     model = ant_spec().compile()
-    model.opt.timestep, model.opt.iterations, model.opt.ls_iterations = ANT_STEP, 1, 4
+    model.opt.timestep, model.opt.iterations, model.opt.ls_iterations = seconds, 1, 4
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_EULERDAMP
     model.geom_solimp[:, :2] = model.jnt_solimp[:, :2] = 0.6
     model.geom_margin[:] = 0.01
@@ -83,9 +82,9 @@ def ur5_model() -> Any:
 
 
 @functools.cache
-def mjx_step(build: Callable[[], Any]) -> Step:
+def mjx_step(build: Callable[..., Any], *arguments: Any) -> Step:
     with building():
-        source = build()
+        source = build(*arguments)
         model, blank = mjx.put_model(source), mjx.make_data(source)
 
     @_in_full_precision

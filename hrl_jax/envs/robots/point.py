@@ -34,7 +34,7 @@ class Point(ArenaEnv):
 
     def move(self, key: jax.Array, state: GoalState, action: jax.Array, params: Any) -> jax.Array:
         velocity = (state.body[2:] + TOP_SPEED * action) / 2
-        position, velocity = self.arena.confine(state.body[:2] + velocity, velocity)
+        position, velocity = self.arena.confine(state.body, state.body[:2] + velocity, velocity)
         return jnp.concatenate([self.teleported(key, state, position, params), velocity])
 
     def outline(self, state: np.ndarray) -> np.ndarray:

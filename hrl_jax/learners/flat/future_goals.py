@@ -9,12 +9,14 @@ from jax import lax
 from hrl_jax.core.random import split
 from hrl_jax.core.tables import read, scale_to_index
 from hrl_jax.envs.goals import GoalEnv, GoalSpace
+from hrl_jax.envs.robots.mazes import Maze
 from hrl_jax.parts.replay import Frame, Replay
 
 
 def can_relabel(env: Any) -> bool:
-    """Whether its rewards and ends are those that its goal space gives."""
-    return all(getattr(type(env), name, None) is getattr(GoalEnv, name) for name in ("step_env", "is_terminated"))
+    """Whether in training its rewards and ends are those that its goal space gives."""
+    usual = Maze if isinstance(env, Maze) and env.reward == "sparse" else GoalEnv
+    return all(getattr(type(env), name, None) is getattr(usual, name) for name in ("step_env", "is_terminated"))
 
 
 def frames_left(replay: Replay, ages: jax.Array, env: jax.Array, number: jax.Array) -> jax.Array:
