@@ -96,6 +96,10 @@ class Futile(NamedTuple):
         seen = hashed(entries.view(jnp.uint32))
         return Futile(seen, self.tried & (seen == self.seen) & ~self.tried.all(), self.last)
 
+    def retrying(self, when: jax.Array) -> "Futile":
+        """With the latest action allowed again, `when` that holds."""
+        return self._replace(tried=self.tried & ~(when & (jnp.arange(len(self.tried)) == self.last)))
+
     def wandering(self, key: jax.Array, causes: jax.Array) -> jax.Array:
         """Values for a walk, which mostly goes straight on, and once stopped tries what `causes` [actions] favours."""
         draws = jax.random.uniform(key, (len(causes) + 1,), jnp.float32)

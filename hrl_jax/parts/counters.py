@@ -40,7 +40,8 @@ class CounterFinder(NamedTuple):
     """Weighs the evidence that each entry is a counter, frame by frame.
 
     A rise after some rest, in a frame in which little else changes, counts 1. So does a rise that lasts. A fall soon
-    after a rise, or as much else changes, counts −2. So one calm rise is enough, until there is evidence against it.
+    after a rise counts against it, as does one with no rest in a frame in which much else changes. So one calm rise is
+    enough, until there is evidence against it.
 
     Attributes:
         evidence: [entries] the sum.
@@ -77,7 +78,7 @@ class CounterFinder(NamedTuple):
         lasted = self.rose & ~changes & (self.age == _LASTING) & (self.evidence >= 0)
         # What falls as a counter rises was used to make it, and what falls as something else rises has only moved.
         made, moved = ((rises & each).any(1, keepdims=True) for each in (self.found, ~self.found))
-        against = jnp.where(calm, (self.rose & ~rested & ~made) * (1 + moved), 2)
+        against = jnp.where(calm, (self.rose & ~rested & ~made) * (1 + moved), 2 * ~rested)
         gain = jnp.where(valid, ((rises & calm & rested) | lasted) - falls * against, 0).sum(0, jnp.int32)
         evidence = jnp.where(self.evidence >= _SETTLED, self.evidence, jnp.maximum(self.evidence + gain, -(2**30)))
         age = jnp.where(changes | ended[:, None], 0, jnp.minimum(self.age + 1, _LASTING + 1))

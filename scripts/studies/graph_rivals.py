@@ -168,6 +168,11 @@ class Aimless(hrl.SubtaskGraph):
         return super()._priorities(knowledge, agenda, curious, exploring) * ~curious
 
 
+class Patient(hrl.SubtaskGraph):
+    def _patience(self, promise: jax.Array) -> jax.Array:
+        return jnp.float32(jnp.inf)
+
+
 class Forgetful(hrl.SubtaskGraph):
     def act(self, state: Any, memory: Any, observation: Any, key: jax.Array, context: Context) -> Decision:
         decision = super().act(state, memory, observation, key, context)
@@ -182,6 +187,8 @@ ABLATIONS: dict[str, Any] = {
     "doubting needs": Credulous(),
     "gathering before a walk": Aimless(),
     "counting spent tools": Forgetful(),
-    "timeouts": hrl.SubtaskGraph(patience=10**6),
+    "timeouts": Patient(),
+    "advantage learning": hrl.SubtaskGraph(option_gap=0),
+    "weight decay and averaging": hrl.SubtaskGraph(option_decay=0, option_averaging=1),
     "layer norm": hrl.SubtaskGraph(network=hrl.networks.MLP()),
 }

@@ -24,7 +24,7 @@ class Outcome(NamedTuple):
         happened: [rows] its effects.
         first: [rows] whether each had not yet happened in the episode.
         before, after: [slots] the counters around it.
-        spent: [slots] of each counter, earlier in the episode.
+        spent: [slots] of each counter earlier in the episode, less what that began with.
         running, picked: [rows] the effect whose option acted, and [slots] what that had picked up on its way.
         gain: its reward, beyond that of an ordinary frame.
     """
@@ -82,7 +82,7 @@ class Graph(NamedTuple):
     def lacking(self, held: jax.Array, spent: jax.Array, had: Any = None) -> jax.Array:
         """[..., rows, slots] the needs that are not met, given [..., slots]. `had` takes the place of its own."""
         held, spent = held[..., None, :], spent[..., None, :]
-        return short_of(held, self.uses) | short_of(held + spent, self.had if had is None else had)
+        return short_of(held, self.uses) | short_of(jnp.maximum(held + spent, 0), self.had if had is None else had)
 
     def doubted(self, draws: jax.Array) -> jax.Array:
         """`had`, with less of each counter whose uniform draw [slots] is low, so as to try without it."""

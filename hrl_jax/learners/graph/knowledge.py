@@ -11,9 +11,12 @@ from hrl_jax.learners.base import Context, Transition
 from hrl_jax.learners.graph.effects import Effects
 from hrl_jax.learners.graph.events import Events
 from hrl_jax.learners.graph.inference import Graph, Outcome
+from hrl_jax.learners.graph.planning import unwanted
 from hrl_jax.learners.graph.rewards import Rewards
 from hrl_jax.parts.counters import CounterFinder, entries
 from hrl_jax.parts.observations import Encoder
+
+_RESTLESS, _RATE = 0.9, 0.01  # a share of the frames, and the rate of its running mean
 
 
 class Notes(NamedTuple):
@@ -42,12 +45,19 @@ class Knowledge(NamedTuple):
     graph: Graph
     rewards: Rewards
     causes: jax.Array  # [actions] the effects that each has had
+    changing: jax.Array  # [entries] the share of the latest frames in which each changed
     events: Any = None
 
     @classmethod
     def start(cls, encoder: Encoder, num_envs: int, slots: int, actions: int) -> "Knowledge":
         finder, causes = CounterFinder.start(encoder, num_envs), jnp.zeros(actions, jnp.float32)
-        return cls(finder, Effects.none(slots), Graph.empty(slots), Rewards.start(num_envs), causes, Events.none(slots))
+        rewards, changing = Rewards.start(num_envs), jnp.zeros(len(finder.evidence), jnp.float32)
+        return cls(finder, Effects.none(slots), Graph.empty(slots), rewards, causes, changing, Events.none(slots))
+
+    @property
+    def restless(self) -> jax.Array:
+        """[entries] those that change whatever is done, as daylight does, and so say nothing of an action."""
+        return self.changing > _RESTLESS
 
     def deployed(self) -> "Knowledge":
         finder, rewards = CounterFinder(self.finder.evidence), self.rewards._replace(so_far=None)
@@ -60,7 +70,7 @@ class Knowledge(NamedTuple):
             times = jnp.append(graph.times[:-1], 0)
             graph, rewards = graph._replace(times=times, worth=self.graph.worth, paid=self.graph.paid), self.rewards
         finder = self.finder._replace(evidence=agent.finder.evidence)
-        return Knowledge(finder, agent.effects, graph, rewards, agent.causes, self.events)
+        return Knowledge(finder, agent.effects, graph, rewards, agent.causes, agent.changing, self.events)
 
     def observe(self, frame: Transition, numbers: jax.Array, context: Context, discount: Any) -> "Knowledge":
         """With one `frame` of each environment, which replay has under these `numbers`."""
@@ -69,15 +79,17 @@ class Knowledge(NamedTuple):
         # Frozen options must stay blind to the same counters.
         finding = frame.valid & ~context.frozen[0]
         finder = self.finder.observe(before, after, frame.terminated | frame.truncated, finding)
+        changing = self.changing + _RATE * (((before != after) - self.changing) * finding[:, None]).mean(0)
         effects = old.updated(finder, before, jnp.where(finding[:, None], after, before))
         changed = (effects.entry != old.entry) | (effects.spends != old.spends)
 
         before, after = materialized((effects.read(before), effects.read(after)))
         happened = materialized(effects.happened(before, after) & frame.valid[:, None])
-        events = self.events._replace(times=self.events.times * ~changed).add(happened, numbers)
-        causes = self.causes + (
-            jax.nn.one_hot(frame.action, len(self.causes)) * (happened.any(1) & finding)[:, None]
-        ).sum(0)
+        # With no events an option stops learning, and its noise stays out of the network that the others share.
+        wanted = changed | ~unwanted(self.graph, effects)
+        events = self.events._replace(times=self.events.times * (wanted & ~changed)).add(happened & wanted, numbers)
+        effective = (happened & wanted).any(1) & finding
+        causes = self.causes + (jax.nn.one_hot(frame.action, len(self.causes)) * effective[:, None]).sum(0)
 
         frame = frame._replace(valid=frame.valid & context.root_learns)
         rewards, gain = self.rewards.observe(frame, happened.any(1), discount)
@@ -90,4 +102,4 @@ class Knowledge(NamedTuple):
             return graph.with_pay(outcome).with_failures(failed, notes.missing)
 
         graph = only_if(changed.any() | rows.any() | failed.any(), revised, lambda: self.graph)
-        return Knowledge(finder, effects, graph, rewards.with_returns(frame, notes.kind), causes, events)
+        return Knowledge(finder, effects, graph, rewards.with_returns(frame, notes.kind), causes, changing, events)

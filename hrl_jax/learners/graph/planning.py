@@ -19,7 +19,7 @@ class Agenda(NamedTuple):
 
     Attributes:
         held: the counters, as last seen.
-        spent: of each, so far.
+        spent: of each so far, less what the episode began with. That is there anyway, and so is no need.
         wasted: as much of that as was spent in vain, since an option timed out afterwards.
         picked: what the running option has picked up on its way.
         done: the effects that have happened.
@@ -54,7 +54,8 @@ class Agenda(NamedTuple):
     def drawn(self, key: jax.Array, held: jax.Array, first: jax.Array) -> "Agenda":
         """In an episode's `first` frame, with its draws and the counters `held` at its start."""
         draws = jax.random.uniform(key, (2 * len(held) + 1,), jnp.float32)
-        new = {"held": held, "doubts": draws[: len(held)], "wishes": draws[len(held) : -1], "kind": draws[-1]}
+        doubts, wishes = draws[:-1].reshape(2, -1)
+        new = {"held": held, "spent": -held, "doubts": doubts, "wishes": wishes, "kind": draws[-1]}
         return self._replace(**{name: jnp.where(first, value, getattr(self, name)) for name, value in new.items()})
 
     def set_out(self, key: jax.Array, when: jax.Array, longest: Any) -> "Agenda":
@@ -66,10 +67,11 @@ class Agenda(NamedTuple):
             shelved=self.shelved & ~when,
         )
 
-    def after(self, effects: Effects, held: jax.Array) -> tuple["Agenda", jax.Array]:
-        """Once a frame has left the counters at `held`. Also returns its effects [rows]."""
+    def after(self, effects: Effects, held: jax.Array, running: jax.Array) -> tuple["Agenda", jax.Array]:
+        """Once a frame of the `running` [rows] option has left the counters at `held`. Also returns its effects."""
         happened = jnp.append(effects.happened(self.held, held), False)
-        afresh = happened.any() | (self.walk > 0)
+        # A counter that only runs down, as food does, is no sign of progress.
+        afresh = (happened & (running | jnp.append(effects.counters, False))).any() | (self.walk > 0)
         return self._replace(
             held=held,
             spent=self.spent + effects.spent(self.held, held),
@@ -108,6 +110,17 @@ def paid_aims(graph: Graph, agenda: Agenda, with_task: jax.Array) -> jax.Array:
     worth = jnp.where(agenda.done, graph.worth[1], graph.worth[0]) / jnp.maximum(graph.worth.max(), 1e-30)
     worth = jnp.where(worth > _LEAST_WORTH, worth, 0)
     return jnp.append(worth[:-1], jnp.minimum(worth[-1], _LEAST_WORTH) * with_task)
+
+
+def task_share(graph: Graph) -> jax.Array:
+    """The worth of a reward that comes with no effect, as a share of the greatest."""
+    return graph.worth[:, -1].max() / jnp.maximum(graph.worth.max(), 1e-30)
+
+
+def unwanted(graph: Graph, effects: Effects) -> jax.Array:
+    """[slots] the spending that pays nothing, once something else does. Nothing needs it, so no plan asks for it."""
+    greatest = graph.worth.max()
+    return effects.spends & (greatest > 0) & (graph.worth[:, :-1].max(0) <= _LEAST_WORTH * greatest)
 
 
 def wished_aims(graph: Graph, effects: Effects, agenda: Agenda) -> jax.Array:

@@ -1,5 +1,6 @@
 """The learner: an option for each effect, one more for the task's own reward, and a root that plans."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
@@ -20,24 +21,27 @@ from hrl_jax.learners.base import Context, Decision, Spaces, Transition
 from hrl_jax.learners.exploration import Futile
 from hrl_jax.learners.flat.dqn import DQN
 from hrl_jax.learners.graph.knowledge import Knowledge, Notes
-from hrl_jax.learners.graph.planning import Agenda, paid_aims, postponing, runnable, wished_aims
+from hrl_jax.learners.graph.planning import Agenda, paid_aims, postponing, runnable, task_share, wished_aims
 from hrl_jax.learners.off_policy import Critic, descents
 from hrl_jax.parts.arrays import batched_index
 from hrl_jax.parts.counters import entries, entry_count, without
 from hrl_jax.parts.models import Model
 from hrl_jax.parts.networks import MLP, Network
-from hrl_jax.parts.optimizers import Metrics, TrainState
+from hrl_jax.parts.optimizers import Metrics, TrainState, transformation
 from hrl_jax.parts.schedules import Linear, Rate, rate
 
 _FIRST_LOGIT = -3.0  # so that an option which has learned nothing promises little
+_GRACE = 4  # frames, beyond those in which an option's value promises its effect
+_AVERAGED = 0.1  # the most of its updates so far that the options' weights are averaged over
 _SHORT_WALK = 10  # frames, to get an agent that is stuck elsewhere
 _TASK_PROMISE = 1e-6  # so that the task's own option comes after every effect that pays
 
 
 class GraphState(NamedTuple):
     task: Critic  # whose replay and normalizer serve the other options too
-    options: TrainState
+    options: Any  # a running mean of the `online` weights, which acts with less noise
     knowledge: Knowledge
+    online: Any = None
     target: Any = None
 
 
@@ -61,10 +65,14 @@ class SubtaskGraph(DQN):
         option_discount: γ of those options, which are paid 1 for their effects.
         option_rate, option_steps, option_period: their network's learning rate, its gradient steps in an update, and
             the frames between copies to its target.
+        option_decay: that network's weight decay, unless there is an `optimizer`.
+        option_averaging: the options act by a running mean of its weights, over at most this many updates.
+        option_gap: α of advantage learning (Bellemare et al. 2016). It sets the best action further above the rest.
         option_epsilon: the share of their actions that are random in training.
         event_share: the share of their batch that is drawn from just before past effects.
-        patience: an option has failed once its value has not risen for so many frames. Meanwhile it acts ever more
-            randomly.
+        retry: the chance that an option may repeat an action which changed nothing, since some work only at times.
+        patience: an option has failed once its value has not risen for so many frames, or for a few more than that
+            value promised. Meanwhile it turns ever more to a random walk.
         walk: the mean frames of a random walk, by which it looks for new effects after gathering things.
         curiosity: the share of training episodes that still do so once something has paid. Where some rewards come
             with no effect, as many again try the worse of the plan and the task's option.
@@ -84,8 +92,12 @@ class SubtaskGraph(DQN):
     option_rate: Rate = rate(Linear(3e-3, 3e-4))
     option_steps: int = setting(2, low=1, high=10_000)
     option_period: int = setting(8, low=1, traced=True)
+    option_decay: float = setting(0.1, low=0)
+    option_averaging: int = setting(100, low=1, traced=True)
+    option_gap: float = setting(0.7, low=0, high=1)
     option_epsilon: Rate = rate(0.2, high=1)
     event_share: float = setting(0.25, low=0, high=1)
+    retry: float = setting(0.5, low=0, high=1)
     patience: int = setting(24, low=1, traced=True)
     walk: int = setting(60, low=1, high=10**8, traced=True)
     curiosity: float = setting(0.1, low=0, high=0.5)
@@ -98,6 +110,10 @@ class SubtaskGraph(DQN):
     def _options(self, spaces: Spaces) -> Model:
         torso = self.network if isinstance(self.network, Network) else MLP(hidden=self.hidden, layer_norm=True)
         return Model(torso, spaces.encoder, {"logits": (self.discrete_size(spaces, "action"), self.max_effects)})
+
+    def _option_steps(self) -> optax.GradientTransformation:
+        default = functools.partial(optax.adamw, weight_decay=self.option_decay)
+        return transformation(self.optimizer, default, self.option_rate, self.max_grad_norm)
 
     def _seen(self, state: GraphState, observation: Any, spaces: Spaces) -> Any:
         """What the effects' options see. Blind to the counters, what they learn holds for any inventory."""
@@ -113,11 +129,11 @@ class SubtaskGraph(DQN):
     def init(self, key: jax.Array, spaces: Spaces) -> GraphState:
         params = self._options(spaces).init(jax.random.fold_in(key, 1))
         knowledge = Knowledge.start(spaces.encoder, self.num_envs, self.max_effects, spaces.action.n)
-        options = TrainState.start(params, self._steps(self.option_rate))
-        return GraphState(super().init(key, spaces), options, knowledge, params)
+        online = TrainState.start(params, self._option_steps())
+        return GraphState(super().init(key, spaces), params, knowledge, online, params)
 
     def deployed(self, state: GraphState) -> GraphState:
-        return GraphState(state.task.deployed(), state.options.deployed(), state.knowledge.deployed())
+        return GraphState(state.task.deployed(), state.options, state.knowledge.deployed())
 
     def starting_from(self, state: GraphState, agent: GraphState) -> GraphState:
         knowledge = state.knowledge.starting_from(agent.knowledge, with_rewards=True)
@@ -126,7 +142,7 @@ class SubtaskGraph(DQN):
     def with_options(self, state: GraphState, agent: GraphState) -> GraphState:
         task = state.task._replace(online=state.task.online._replace(normalizer=agent.task.online.normalizer))
         knowledge = state.knowledge.starting_from(agent.knowledge, with_rewards=False)
-        return GraphState(task, state.options._replace(params=agent.options.params), knowledge, agent.options.params)
+        return GraphState(task, agent.options, knowledge, state.online._replace(params=agent.options), agent.options)
 
     def init_memory(self, spaces: Spaces) -> GraphMemory:
         futile = Futile.none(self.discrete_size(spaces, "action"))
@@ -175,13 +191,21 @@ class SubtaskGraph(DQN):
         flat &= ~(by_choice & knowledge.effects.known.any())
         priorities = self._priorities(knowledge, agenda, curious, exploring) * ~flat
 
+        # Where the plan is only stuck, the task's option gets a turn as often as its rewards are worth one.
+        has_turn = ~agenda.shelved.any() | (agenda.wishes[0] < task_share(knowledge.graph))
+        priorities *= (jnp.arange(len(priorities)) < self.max_effects) | has_turn
         idle = ~(priorities > 0).any() & (agenda.walk == 0) & ~flat
-        falls_back = idle & rewards.beyond_effects & ~(curious & exploring) & ~agenda.shelved[-1]
+        falls_back = idle & rewards.beyond_effects & ~(curious & exploring) & ~agenda.shelved[-1] & has_turn
         agenda = agenda.set_out(key, idle & ~falls_back, jnp.where(curious, 2 * self.walk, _SHORT_WALK))
         walks = (agenda.walk > 0) & ~flat
         task = jnp.where(flat | falls_back, 1, priorities[-1])
         priorities = jnp.append(jnp.append(priorities[:-1], task) * ~walks, walks)
         return agenda, priorities, jnp.stack([~flat, flat]) & ~by_choice
+
+    def _patience(self, promise: jax.Array) -> jax.Array:
+        """The frames that an option of this value may go without a rise in it."""
+        promised = -jnp.log(jnp.maximum(promise, 1e-30)) / jnp.maximum(-jnp.log(self.option_discount), 1e-6)
+        return jnp.minimum(self.patience, _GRACE + promised)
 
     def _action(
         self, key: jax.Array, futile: Futile, causes: jax.Array, walks: jax.Array, values: jax.Array, epsilon: Any
@@ -194,17 +218,18 @@ class SubtaskGraph(DQN):
         self, state: GraphState, memory: GraphMemory, observation: Any, key: jax.Array, context: Context
     ) -> Decision:
         knowledge, task, (running,) = state.knowledge, self.max_effects, memory.running.choices
-        first_key, plan_key, step_key, action_key = split(jax.random.fold_in(key, 2**20), 4)
+        first_key, plan_key, step_key, coin_key, action_key = split(jax.random.fold_in(key, 2**20), 5)
         seen = entries(context.spaces.encoder, observation)
         held, is_running = materialized(knowledge.effects.read(seen)), jnp.arange(task + 1) == running
         agenda = memory.agenda.drawn(first_key, held, memory.running.elapsed[0] == 0)
-        agenda, happened = materialized(agenda.after(knowledge.effects, held))
-        failed = is_running & (agenda.idle >= self.patience)
+        agenda, happened = materialized(agenda.after(knowledge.effects, held, is_running))
+        patience = self._patience(agenda.promise)
+        failed = is_running & (agenda.idle >= patience)
         agenda, missing = materialized(agenda.timed_out(failed, knowledge.graph))
         agenda, priorities, kind = materialized(self._plan(knowledge, agenda, plan_key, context.exploring))
 
         # Of the options that can run, the root prefers the one that promises its effect soonest.
-        logits = self._logits(state.options.params, state, observation, context.spaces)
+        logits = self._logits(state.options, state, observation, context.spaces)
         promises = materialized(jnp.append(jax.nn.sigmoid(logits.max(0)), jnp.float32([_TASK_PROMISE, 1])))
         scores = priorities * promises
         ends = (is_running & (happened | failed)).any() | (priorities[running] == 0)
@@ -216,9 +241,11 @@ class SubtaskGraph(DQN):
         step = materialized(hierarchy.step(step_key, memory.running, context.masks, [jnp.float32(ends)], choose, guide))
         (option,), epsilon = step.running.choices, self.option_epsilon if context.exploring else self.deployed_epsilon
         agenda = agenda.running(promises[option], ends | step.switched)
-        epsilon = jnp.maximum(epsilon, (agenda.idle / self.patience) ** 2)
-        futile, values = materialized((memory.futile.at(seen), logits[:, jnp.minimum(option, task - 1)]))
-        action, futile = self._action(action_key, futile, knowledge.causes, option > task, values, epsilon)
+        frustration, retry = jax.random.uniform(coin_key, (2,), jnp.float32)
+        walks = (option > task) | (frustration < (agenda.idle / patience) ** 2)
+        futile = memory.futile.at(jnp.where(knowledge.restless, 0, seen)).retrying((retry < self.retry) & ~walks)
+        futile, walks, values = materialized((futile, walks, logits[:, jnp.minimum(option, task - 1)]))
+        action, futile = self._action(action_key, futile, knowledge.causes, walks, values, epsilon)
         own = super().act(state.task, memory.task, observation, key, context)
         return Decision(
             materialized(jnp.where(option == task, own.action, action)),
@@ -234,8 +261,11 @@ class SubtaskGraph(DQN):
         around = (effects.read(entries(spaces.encoder, x)) for x in (frames.observation, frames.next_observation))
         ahead = jax.nn.sigmoid(self._logits(state.target, state, frames.next_observation, spaces).max(-2))
         goes_on = self.option_discount * ~frames.terminated[:, None]
-        target = jnp.where(effects.happened(*materialized(tuple(around))), 1, goes_on * ahead)
-        logits = batched_index(self._logits(params, state, frames.observation, spaces), frames.choice)
+        every = self._logits(params, state, frames.observation, spaces)
+        logits = batched_index(every, frames.choice)
+        # An action that does nothing is worth γ of the best one, which noise would often outweigh.
+        share = lax.stop_gradient(jax.nn.sigmoid(logits) / jnp.maximum(jax.nn.sigmoid(every.max(-2)), 1e-30))
+        target = jnp.where(effects.happened(*materialized(tuple(around))), 1, goes_on * ahead * share**self.option_gap)
         # An option whose effect is nowhere in replay could only unlearn it.
         return (optax.sigmoid_binary_cross_entropy(logits, target) * events.in_replay(replay)).sum(1).mean(), {}
 
@@ -251,13 +281,15 @@ class SubtaskGraph(DQN):
         needed = knowledge.rewards.beyond_effects | (effects == 0)
         task, metrics = self._learn(state.task, batch, key, context, learning & needed)
         due = task.frames // self.option_period > state.task.frames // self.option_period
-        state = GraphState(task, state.options, knowledge, rarely(due, state.options.params, state.target))
+        state = state._replace(task=task, knowledge=knowledge, target=rarely(due, state.online.params, state.target))
 
-        def step(options: TrainState, key: jax.Array) -> tuple[TrainState, Metrics]:
-            steps = self._steps(self.option_rate)
-            return options.descend(steps, lambda params: self._option_loss(params, state, key, context.spaces))
+        def step(online: TrainState, key: jax.Array) -> tuple[TrainState, Metrics]:
+            steps = self._option_steps()
+            return online.descend(steps, lambda params: self._option_loss(params, state, key, context.spaces))
 
-        keys = jax.random.split(jax.random.fold_in(key, 2**20), self.option_steps)
-        options, own = descents(step, state.options, keys, learning & (effects > 0))
+        keys, learning = jax.random.split(jax.random.fold_in(key, 2**20), self.option_steps), learning & (effects > 0)
+        online, own = descents(step, state.online, keys, learning)
+        span = jnp.minimum(1 + _AVERAGED * task.frames / batch.valid.size, self.option_averaging)
+        options = optax.incremental_update(online.params, state.options, learning / span)
         losses = {"loss": metrics["loss"] + own["loss"], "task_loss": metrics["loss"], "option_loss": own["loss"]}
-        return state._replace(options=options), metrics | losses | {"effects": jnp.float32(effects)}
+        return state._replace(options=options, online=online), metrics | losses | {"effects": jnp.float32(effects)}
