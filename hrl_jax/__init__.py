@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from hrl_jax.learners import A2C as A2C
     from hrl_jax.learners import DQN as DQN
     from hrl_jax.learners import HAC as HAC
+    from hrl_jax.learners import HIRO as HIRO
     from hrl_jax.learners import PPO as PPO
     from hrl_jax.learners import PQN as PQN
     from hrl_jax.learners import SAC as SAC
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from hrl_jax.learners import ActorCritic as ActorCritic
     from hrl_jax.learners import DeepOptionCritic as DeepOptionCritic
     from hrl_jax.learners import FeUdal as FeUdal
+    from hrl_jax.learners import GraphPlanner as GraphPlanner
     from hrl_jax.learners import Learner as Learner
     from hrl_jax.learners import OptionCritic as OptionCritic
     from hrl_jax.learners import ProximalOptionCritic as ProximalOptionCritic
@@ -66,6 +68,8 @@ __getattr__, __all__ = lazy_names(
             "A2C",
             "DQN",
             "HAC",
+            "HIRO",
+            "GraphPlanner",
             "PPO",
             "PQN",
             "SAC",

@@ -8,7 +8,9 @@ from hrl_jax.learners.flat.on_policy import A2C, PPO
 from hrl_jax.learners.flat.pqn import PQN
 from hrl_jax.learners.flat.tabular import ActorCritic, QLearning, Random
 from hrl_jax.learners.goals.feudal import FeUdal
+from hrl_jax.learners.goals.graph_planner import GraphPlanner
 from hrl_jax.learners.goals.hac import HAC
+from hrl_jax.learners.goals.hiro import HIRO
 from hrl_jax.learners.graph.subtask_graph import SubtaskGraph
 from hrl_jax.learners.options.deep_option_critic import DeepOptionCritic
 from hrl_jax.learners.options.option_critic import OptionCritic
@@ -21,6 +23,7 @@ __all__ = [
     "A2C",
     "DQN",
     "HAC",
+    "HIRO",
     "LEARNERS",
     "PPO",
     "PQN",
@@ -34,6 +37,7 @@ __all__ = [
     "DeepOptionCritic",
     "EncodingLearner",
     "FeUdal",
+    "GraphPlanner",
     "Learner",
     "OptionCritic",
     "ProximalOptionCritic",

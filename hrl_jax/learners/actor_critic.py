@@ -109,3 +109,10 @@ class TD3Update:
             return self.values(critic, batch.view, batch.unit)
 
         return descend(pair, self.steps, batch, values, target, cost, actor_due)
+
+    def delayed_step(
+        self, pair: Pair, targets: Any, batch: Batch, noise: jax.Array, due: jax.Array, rate: Any
+    ) -> tuple[Pair, Any, Metrics, Metrics]:
+        """A `step` towards slow `targets`, which it also returns. They move at a `rate` when the actor is `due`."""
+        pair, fit, gain = self.step(pair, batch, self.target(targets, batch, noise), due)
+        return pair, optax.incremental_update(pair.params, targets, rate * due), fit, gain

@@ -24,7 +24,7 @@ def graph_table(agent: Agent) -> pd.DataFrame:
     if not isinstance(agent.learner, SubtaskGraph):
         raise InputError(f"only subtask-graph has a graph, and not this {agent.learner.label()}")
     graph, names = agent.state.knowledge.graph, agent.learner.subtask_names(agent.state, agent.spaces)
-    uses, had, unit = map(np.asarray, (graph.uses, graph.had, graph.unit))
+    uses, had, unit = map(np.asarray, (graph.uses, graph.needs, graph.unit))
 
     def named(amounts: np.ndarray) -> dict[str, int]:
         counts = np.rint(amounts / np.where(unit > 0, unit, 1))

@@ -11,7 +11,7 @@ from hrl_jax.core.files import read_toml
 from hrl_jax.core.random import split
 from hrl_jax.core.settings import as_number, setting
 from hrl_jax.envs.contract import PRESETS
-from hrl_jax.envs.goals import GoalEnv, GoalSpace, GoalState, box
+from hrl_jax.envs.goals import GoalEnv, GoalSpace, GoalState, box, scaled
 from hrl_jax.envs.robots.arena import ArenaEnv, ArenaParams, with_xy
 from hrl_jax.envs.robots.bodies import ANT_POSE, Ant, Body
 from hrl_jax.envs.robots.maze_walls import MazeWalls, as_maze
@@ -64,6 +64,18 @@ class Maze(ArenaEnv):
     @property
     def extent(self) -> float:
         return self.arena.half_width + 1
+
+    def view(self, state: jax.Array, goal: jax.Array, space: GoalSpace, lowest: bool) -> jax.Array:
+        """As `GoalEnv.view`, but a level that walks to subgoals sees their offset and not its place, as HIRO's does.
+
+        Args:
+            state, goal, space, lowest: as in `GoalEnv.view`.
+        """
+        if not lowest or space is self.goals:
+            return GoalEnv.view(self, state, goal, space, lowest)
+        offset = (goal - state[:2]) / space.tolerance
+        distance = jnp.linalg.norm(offset) + 1e-6
+        return jnp.concatenate([offset * jnp.log1p(distance) / distance, scaled(state, self.states)[2:]])
 
     def _start_and_goal(self, key: jax.Array, params: ArenaParams) -> tuple[jax.Array, jax.Array]:
         cell_key, noise_key, goal_key = split(key, 3)
@@ -141,4 +153,4 @@ class AntMaze(Maze, Ant):
         return Body.at_rest(with_xy(pose, start), 14)._replace(velocity=velocity), goal
 
     def view(self, state: jax.Array, goal: jax.Array, space: GoalSpace, lowest: bool) -> jax.Array:
-        return (Ant if self.egocentric else GoalEnv).view(self, state, goal, space, lowest)
+        return (Ant if self.egocentric else Maze).view(self, state, goal, space, lowest)

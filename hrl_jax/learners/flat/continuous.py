@@ -225,11 +225,10 @@ class TD3(TwinCritics):
             discount,
         )
         noise, steps = self.target_noise * jax.random.normal(key, batch.unit.shape, jnp.float32), networks.steps + 1
-        target = update.target(
-            networks.targets, batch, jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
+        noise, due = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip), steps % self.policy_delay == 0
+        pair, targets, fit, gain = update.delayed_step(
+            networks.pair, networks.targets, batch, noise, due, self.target_rate
         )
-        pair, fit, gain = update.step(networks.pair, batch, target, due := steps % self.policy_delay == 0)
-        targets = optax.incremental_update(pair.params, networks.targets, self.target_rate * due)
         return Networks(pair, None, targets, steps), fit | prefixed("actor", optax.tree.scale(self.policy_delay, gain))
 
 

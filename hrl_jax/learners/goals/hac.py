@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from gymnax.environments import spaces as gymnax_spaces
 from jax import lax
 
 from hrl_jax import hierarchy
@@ -20,14 +19,12 @@ from hrl_jax.backend.skipping import only_if
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import split
 from hrl_jax.core.settings import setting
-from hrl_jax.envs.actions import ActionRange
-from hrl_jax.envs.goals import GoalEnv
 from hrl_jax.learners.actor_critic import Batch, Pair, TD3Update, descend
 from hrl_jax.learners.base import MAX_BATCH, Context, Decision, Spaces, Transition
 from hrl_jax.learners.deep import DeepLearner
 from hrl_jax.learners.goals import hindsight
 from hrl_jax.learners.goals.hindsight import Frame, History, Relabelled
-from hrl_jax.learners.goals.level import Level
+from hrl_jax.learners.goals.level import Level, goal_env
 from hrl_jax.parts.arrays import prefixed
 from hrl_jax.parts.models import map_heads
 from hrl_jax.parts.networks import as_widths
@@ -126,14 +123,7 @@ class HAC(DeepLearner):
 
     def _levels(self, spaces: Spaces) -> list[Level]:
         """The levels, from the top down."""
-        env = spaces.env
-        if not (isinstance(env, GoalEnv) and isinstance(spaces.action, gymnax_spaces.Box)):
-            raise InputError(f"hac needs a GoalEnv with continuous actions, such as point-reacher, and not {env.name}")
-        reach = ActionRange.of(spaces.action)
-        if reach.whole or reach.centre.ndim != 1 or not (reach.bounded & (reach.half > 0)).all():
-            raise InputError(
-                f"hac needs a vector of real actions with finite bounds, low below high; {env.name} has {spaces.action}"
-            )
+        env = goal_env(self.label(), spaces)
         attempts = self.attempts or max(math.ceil(env.max_steps ** (1 / self.levels) - 1e-9), _FEWEST_ATTEMPTS)
         asked = [env.goals, *[env.subgoals] * (self.levels - 1), spaces.action]
         frames = [min(attempts**below, env.max_steps) for below in reversed(range(self.levels))]
@@ -221,7 +211,7 @@ class HAC(DeepLearner):
     def _ddpg(self, level: Level) -> TD3Update:
         """Its targets lie between -H and 0. A timeout is never an end."""
         return TD3Update(
-            lambda actor, view: jnp.tanh(level.preference(actor, view)),
+            level.policy,
             lambda critic, view, unit: [level.value(critic, view, unit)],
             self._steps(),
             self.discount,
@@ -229,7 +219,7 @@ class HAC(DeepLearner):
         )
 
     def _value(self, level: Level, pair: Pair, view: jax.Array) -> jax.Array:
-        return level.value(pair.critic.params, view, jnp.tanh(level.preference(pair.actor.params, view)))
+        return level.value(pair.critic.params, view, level.policy(pair.actor.params, view))
 
     def _ddpg_step(self, level: Level, pair: Pair, batch: Batch) -> tuple[Pair, jax.Array]:
         """With targets from the online networks."""

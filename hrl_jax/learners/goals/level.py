@@ -7,14 +7,31 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnax.environments.spaces import Box
 
+from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import split
+from hrl_jax.envs.actions import ActionRange
 from hrl_jax.envs.goals import GoalEnv, GoalSpace, scaled
+from hrl_jax.learners.base import Spaces
 from hrl_jax.parts.models import Model
 from hrl_jax.parts.networks import Network, Style
 from hrl_jax.parts.observations import Encoder
 
 _FIRST_VALUE = -0.067  # of an untrained critic
+
+
+def goal_env(label: str, spaces: Spaces) -> GoalEnv:
+    """The environment of `spaces`, if the learner with this `label` can make levels for it."""
+    env = spaces.env
+    if not (isinstance(env, GoalEnv) and isinstance(spaces.action, Box)):
+        raise InputError(f"{label} needs a GoalEnv with continuous actions, such as point-reacher, and not {env.name}")
+    reach = ActionRange.of(spaces.action)
+    if reach.whole or reach.centre.ndim != 1 or not (reach.bounded & (reach.half > 0)).all():
+        raise InputError(
+            f"{label} needs a vector of real actions with finite bounds, low below high; {env.name} has {spaces.action}"
+        )
+    return env
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +94,9 @@ class Level:
     def preference(self, actor: Any, view: jax.Array) -> jax.Array:
         """The actor's output before its tanh, for any leading axes."""
         return self._output(actor, view, self.size)
+
+    def policy(self, actor: Any, view: jax.Array) -> jax.Array:
+        return jnp.tanh(self.preference(actor, view))
 
     def score(self, critic: Any, view: jax.Array, unit: jax.Array) -> jax.Array:
         return self._output(critic, jnp.concatenate([view, unit], -1))

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 _NEARLY = 0.999  # sums of tenths are not exact
 _LEAST_RATE = 0.1  # of the running mean of a reward, so that it follows a change of goal
 _TRUST_IN_RAREST = 2.0  # as failures without it
+_BORNE_OUT = 0.2  # times the root of an effect's count. The trust in a true need grows up to seven times as fast
 
 
 def short_of(amounts: jax.Array, needs: jax.Array) -> jax.Array:
@@ -83,6 +84,11 @@ class Graph(NamedTuple):
         """[..., rows, slots] the needs that are not met, given [..., slots]. `had` takes the place of its own."""
         held, spent = held[..., None, :], spent[..., None, :]
         return short_of(held, self.uses) | short_of(jnp.maximum(held + spent, 0), self.had if had is None else had)
+
+    @property
+    def needs(self) -> jax.Array:
+        """`had`, less what failures have not borne out, such as a resource that lies in the way and is always held."""
+        return jnp.where(1 + self.trust > _BORNE_OUT * jnp.sqrt(self.times)[:, None], self.had, self.uses)
 
     def doubted(self, draws: jax.Array) -> jax.Array:
         """`had`, with less of each counter whose uniform draw [slots] is low, so as to try without it."""

@@ -24,7 +24,7 @@ class Agenda(NamedTuple):
         picked: what the running option has picked up on its way.
         done: the effects that have happened.
         shelved: those whose options have timed out since the last walk.
-        doubts: uniform draws, for `Graph.doubted`.
+        doubts: uniform draws, for `Graph.doubted`; or 1 for a need that an option has failed without.
         wishes: uniform draws, for what to gather before the next walk.
         kind: a uniform draw, for whether the episode does other than what is thought best.
         promise: the highest value that the running options have had since the last effect, timeout or walk.

@@ -176,7 +176,7 @@ class SubtaskGraph(DQN):
         graph = knowledge.graph
         paid = paid_aims(graph, agenda, knowledge.rewards.beyond_effects)
         aims = jnp.where(curious, wished_aims(graph, knowledge.effects, agenda), paid)
-        had = graph.doubted(agenda.doubts) if exploring else graph.had
+        had = graph.doubted(agenda.doubts) if exploring else jnp.where(agenda.doubts == 1, graph.had, graph.needs)
         priorities = runnable(aims, graph.lacking(agenda.held, agenda.spent - agenda.wasted, had), agenda.shelved)
         return postponing(priorities, agenda) if exploring else priorities
 
