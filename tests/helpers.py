@@ -24,7 +24,8 @@ FRAMEWORKS = ["baseline", "esif", "psif-2s", "psif-1s"]
 BUILT_IN = sorted(name for name, cls in LEARNERS.items() if cls.__module__.startswith("hrl_jax."))
 TABULAR = [name for name in BUILT_IN if not LEARNERS[name]().batched]
 CONTINUOUS = ("sac", "td3")
-FOR_GOALS = ("hac", *CONTINUOUS)
+GOAL_HIERARCHIES = ("hac", "hiro", "graph-planner")
+FOR_GOALS = (*GOAL_HIERARCHIES, *CONTINUOUS)
 CORRIDOR = hrl.envs.Grid(grid="S...\n.##.\n...G", slip=0.2, max_steps=40)
 
 
@@ -130,6 +131,11 @@ def small(name, **settings):
     quick |= {"action_noise": 0.5} if name == "td3" else {}  # or so short a replay would hold one action
     quick |= {"initial_temperature": 0.05} if name == "sac" else {}
     quick |= {"max_effects": 4, "option_steps": 1, "walk": 10} if name == "subtask-graph" else {}
+    quick |= (
+        {"period": 3, "candidates": 2, "spacing": 3, "max_landmarks": 16, "plan_period": 64}
+        if name in FOR_GOALS
+        else {}
+    )
     quick |= {"minibatches": 2} if name == "pqn" else {}
     quick |= {"hidden": LEARNERS[name]().hidden} if "network" in settings else {}
     return LEARNERS[name](**{key: value for key, value in quick.items() if key in LEARNERS[name].names()} | settings)

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from hrl_jax.analysis.data import agents
 from hrl_jax.analysis.data.results import Results
-from hrl_jax.analysis.plots import graphs, options
+from hrl_jax.analysis.plots import arenas, graphs, options
 from hrl_jax.core.settings import as_number
 from hrl_jax.training.agent import Agent
 
@@ -135,6 +135,15 @@ class AgentViews(Results):
             **labels: grid labels that leave one setting, and `eval`, `learner` or `env`, as in `agent`.
         """
         return graphs.draw_graph(self.graph(seed, **labels))
+
+    def plot_landmarks(self, seed: int | None = None, **labels: Any) -> Figure:
+        """A map of a `GraphPlanner` agent's landmarks and edges, with the path that it plans in one episode.
+
+        Args:
+            seed: the run's seed; the first by default.
+            **labels: grid labels that leave one setting, and `eval`, `mode`, `learner` or `env`, as in `agent`.
+        """
+        return arenas.landmark_map(self.agent(seed, **labels))
 
     def plot_usage(self, **sampling: Any) -> Figure:
         """Bar charts of each setting's option usage, duration and switch rate.

@@ -96,9 +96,12 @@ class Futile(NamedTuple):
         seen = hashed(entries.view(jnp.uint32))
         return Futile(seen, self.tried & (seen == self.seen) & ~self.tried.all(), self.last)
 
-    def retrying(self, when: jax.Array) -> "Futile":
-        """With the latest action allowed again, `when` that holds."""
-        return self._replace(tried=self.tried & ~(when & (jnp.arange(len(self.tried)) == self.last)))
+    def retrying(self, values: jax.Array, lead: float) -> "Futile":
+        """With the latest action allowed again, if among the `values` it has such a `lead` over all the others."""
+        is_last = jnp.arange(len(values)) == self.last
+        return self._replace(
+            tried=self.tried & ~(is_last & (values > jnp.where(is_last, -jnp.inf, values).max() + lead))
+        )
 
     def wandering(self, key: jax.Array, causes: jax.Array) -> jax.Array:
         """Values for a walk, which mostly goes straight on, and once stopped tries what `causes` [actions] favours."""

@@ -38,11 +38,12 @@ STUDIES: dict[str, tuple[Any, str, int, int]] = {
 def row(name: str) -> dict[str, Any]:
     learner, env, frames, seeds = STUDIES[name]
     runs = hrl.sweep(learner, env, seeds=seeds, frames=frames, evals=1, eval_episodes=64)
-    scores = runs.scores("return").iloc[:, 0]
+    scores, hierarchy = runs.scores("return").iloc[:, 0], learner == "subtask-graph"
     return {
         "frames": f"{frames:,}",
         "mean": f"{scores.mean():.3g}",
         "every seed": " ".join(f"{score:.3g}" for score in scores),
+        "under ME": " ".join(f"{x:.3g}" for x in runs.scores("return", mode="me").iloc[:, 0]) if hierarchy else "",
         "achievements": f"{runs.scores('achievements').mean().item():.2f}" if "craftax" in env else "",
     }
 

@@ -11,6 +11,7 @@ from helpers import (
     CONTINUOUS,
     CORRIDOR,
     FOR_GOALS,
+    GOAL_HIERARCHIES,
     TABULAR,
     ContinuousCounter,
     Counter,
@@ -37,7 +38,7 @@ every_learner = pytest.mark.parametrize("name", deep_ones_slow(BUILT_IN))
 ONE_STATE = FiniteModel(np.zeros((1, 1), int), np.ones((1, 1, 1)), np.ones((1, 1)), np.zeros(1, bool), np.ones(1))
 
 
-@pytest.mark.parametrize("name", deep_ones_slow(name for name in BUILT_IN if name not in ("hac", "random")))
+@pytest.mark.parametrize("name", deep_ones_slow(name for name in BUILT_IN if name not in (*GOAL_HIERARCHIES, "random")))
 def test_a_time_limit_is_not_learned_as_an_end(name):
     learner = small(name, discount=0.9, **{} if name in TABULAR else {"learning_rate": 0.002})
     if name == "tree-q":
@@ -63,6 +64,18 @@ def test_a_time_limit_is_not_learned_as_an_end_by_hac():
         (level,), (pair,) = learner._levels(agent.spaces), agent.state.levels
         view = level.view(np.zeros(1), np.full(1, distance))
         assert level.value(pair.critic.params, view, np.zeros(1)) == pytest.approx(value, abs=0.4)
+
+
+@pytest.mark.slow
+def test_a_time_limit_is_not_learned_as_an_end_by_hiro():
+    """A frame costs 1 and has a discount of 0.9, whether a command has three of them or is cut after two."""
+    learner = small("hiro", manager_discount=0.9**3, reward_scale=1, learning_rate=0.002, target_rate=0.1)
+    runs = hrl.sweep(learner, Line(), grid={"env.distance": [0, 0.5]}, seeds=1, frames=60_000, evals=0, records=False)
+    for distance, value in ((0, 0), (0.5, -10)):
+        agent = runs.agent(env_distance=distance)
+        level, (actor, critics) = learner._levels(agent.spaces)[0], agent.state.manager.pair.params
+        view = level.view(np.zeros(1), np.full(1, distance))
+        assert level.score(critics[0], view, level.policy(actor, view)) == pytest.approx(value, abs=0.4)
 
 
 @every_learner

@@ -5,7 +5,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnax.environments import spaces
-from helpers import BUILT_IN, CORRIDOR, Counter, assert_same_runs, deep_ones_slow, small, small_task, stored_agents
+from helpers import (
+    BUILT_IN,
+    CORRIDOR,
+    GOAL_HIERARCHIES,
+    Counter,
+    assert_same_runs,
+    deep_ones_slow,
+    small,
+    small_task,
+    stored_agents,
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -97,7 +107,7 @@ def test_a_bonus_of_ones_own_is_learned_from_and_never_reported():
 
 
 @pytest.mark.parametrize(
-    "name", deep_ones_slow(name for name in BUILT_IN if name not in ("random", "hac", "subtask-graph"))
+    "name", deep_ones_slow(name for name in BUILT_IN if name not in ("random", *GOAL_HIERARCHIES, "subtask-graph"))
 )
 @pytest.mark.medium
 def test_every_learner_that_learns_from_rewards_takes_one(name):

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnax.environments import spaces
-from helpers import BUILT_IN, CONTINUOUS, TABULAR, compile_key, slow, small, small_task
+from helpers import BUILT_IN, CONTINUOUS, GOAL_HIERARCHIES, TABULAR, compile_key, slow, small, small_task
 from hypothesis import given
 from hypothesis import strategies as st
 from toys import Cue
@@ -17,7 +17,7 @@ from hrl_jax.parts import Encoder, Model
 
 DEEP = sorted(set(BUILT_IN) - set(TABULAR))
 ON_SEQUENCES = ["a2c", "ppo", "pqn", "proximal-option-critic"]
-ENCODING = [name for name in DEEP if name != "hac"]
+ENCODING = [name for name in DEEP if name not in GOAL_HIERARCHIES]
 
 
 class Flat(nn.Module):
@@ -143,7 +143,7 @@ def test_images_within_a_dictionary_get_a_convolution_by_default(name):
 @pytest.mark.slow
 def test_every_deep_learner_trains_a_network_that_it_is_given(name, network):
     learner = small(name, network=network, optimizer="adamw", learning_rate=hrl.Linear(1e-2, 0, fraction=0.5))
-    env = small_task(name) if name == "hac" else for_learner(PICTURES, name)
+    env = small_task(name) if name in GOAL_HIERARCHIES else for_learner(PICTURES, name)
     runs = hrl.sweep(learner, env, seeds=1, frames=640, evals=4, eval_episodes=2, snapshots=True)
     first, second = (
         [

@@ -12,8 +12,9 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 from PIL import Image
 
+from hrl_jax.analysis.plots.arenas import draw_arena
 from hrl_jax.analysis.plots.figures import PALETTE, colours, panels, plain
-from hrl_jax.analysis.plots.maps import WALL, draw_map, draw_minecraft, layout_of, panel_size
+from hrl_jax.analysis.plots.maps import draw_map, draw_minecraft, layout_of, panel_size
 from hrl_jax.backend.cache import cached_compilations
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import is_key
@@ -50,13 +51,10 @@ def _minecraft_scene(agent: Agent, states: Any) -> _Scene:
 def _goal_scene(agent: Agent, states: Any, subgoals: np.ndarray) -> _Scene:
     env, (figure, (ax,)) = agent.env, panels(1, (4.2, 4.5))
     outlines = [env.outline(state) for state in np.asarray(jax.vmap(env.vector)(states.body))]
-    for x, y, half_width, half_height in env.arena.walls if OptionalParts.of(env).arena else ():
-        ax.add_patch(Rectangle((x - half_width, y - half_height), 2 * half_width, 2 * half_height, color=WALL))
+    draw_arena(ax, env)
     ax.plot(*env.marker(states.goal[0]), "*", color=PALETTE[1], markersize=15, label="goal")
     if agent.learner.depth > 1:
         ax.plot([], [], "o", color=PALETTE[3], label="subgoal")
-    x, y = getattr(OptionalParts.of(env).arena, "centre", (0, 0))
-    ax.set(xlim=(x - env.extent, x + env.extent), ylim=(y - env.extent, y + env.extent), xticks=[], yticks=[], aspect=1)
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
 
     def draw(time: int) -> list[Any]:

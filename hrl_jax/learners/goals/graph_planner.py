@@ -1,5 +1,6 @@
 """A worker that walks to nearby goals, under a root that plans over landmarks (Lee et al. 2022; Yoon et al. 2024)."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
@@ -19,7 +20,7 @@ from hrl_jax.learners.deep import if_learning
 from hrl_jax.learners.goals.landmarks import Hops, Landmarks, Routes
 from hrl_jax.learners.goals.level import Level, goal_env
 from hrl_jax.learners.goals.two_levels import Played, Twins, TwoLevels
-from hrl_jax.parts.arrays import prefixed
+from hrl_jax.parts.arrays import masked_mean, prefixed
 from hrl_jax.parts.optimizers import Metrics, TrainState
 from hrl_jax.parts.replay import Replay
 
@@ -59,6 +60,11 @@ def _pace(worker: Level) -> np.ndarray:
 
 def _length(worker: Level, offset: jax.Array) -> jax.Array:
     return jnp.linalg.norm(offset / _pace(worker))
+
+
+def _progress(worker: Level, body: jax.Array, next_body: jax.Array, goal: jax.Array) -> jax.Array:
+    before, after = (_length(worker, goal - worker.goals.project(each)) for each in (body, next_body))
+    return before - after
 
 
 class GraphPlanner(TwoLevels):
@@ -121,6 +127,25 @@ class GraphPlanner(TwoLevels):
         if count := (full := latest("landmarks") == self.max_landmarks).sum():
             return f"graph-planner ran out of landmarks in {count} of {len(full)} seeds; raise max_landmarks or spacing"
         return None
+
+    def landmarks(self, state: PlannerState, spaces: Spaces) -> np.ndarray:
+        """[landmarks, size] as goals, those that an agent's `state` plans over in these `spaces`."""
+        places = np.asarray(state.routes.places)
+        return places[np.isfinite(places[:, 0])] * _pace(self._worker(spaces))
+
+    def path(self, state: PlannerState, spaces: Spaces, start: Any, goal: Any) -> list[int]:
+        """The numbers of the `landmarks` on its way, or of none if it knows no way.
+
+        Args:
+            state, spaces: an agent's.
+            start, goal: a state vector, and a goal.
+        """
+        worker, routes = self._worker(spaces), jax.tree.map(jnp.asarray, state.routes)
+        first, last = (int(routes.nearest(each / _pace(worker))) for each in (worker.goals.project(start), goal))
+        path = [first] if np.isfinite(routes.paths[first, last]) else []
+        while path and path[-1] != last:
+            path.append(int(routes.successor(jnp.int32(path[-1]), jnp.int32(last))))
+        return path
 
     def _nearby(self, worker: Level, key: jax.Array, goal: jax.Array) -> jax.Array:
         return goal + _REACH * self.spacing * _pace(worker) * jax.random.uniform(key, goal.shape, jnp.float32, -1, 1)
@@ -192,7 +217,7 @@ class GraphPlanner(TwoLevels):
         goal = jnp.where((coin >= _GIVEN + _RANDOM) & same_episode, achieved, self._nearby(worker, offset_key, here))
         goal = jnp.where(coin < _GIVEN, frame.choice.subgoal, goal)
         view, next_view = (worker.view(each, goal) for each in (frame.observation, frame.next_observation))
-        progress = _length(worker, goal - here) - _length(worker, goal - there)
+        progress = _progress(worker, frame.observation, frame.next_observation, goal)
         paid = Batch(view, frame.choice.unit, next_view, progress, jnp.bool_(False), jnp.bool_(True))
         return paid, paid._replace(reward=jnp.float32(-1), done=_length(worker, goal - there) <= self.spacing / 2)
 
@@ -250,7 +275,7 @@ class GraphPlanner(TwoLevels):
         due = valid.any() & (replay.added.sum() // self.plan_period > earlier // self.plan_period)
         routes = only_if(due, lambda: self._routes(worker, state), lambda: state.routes)
         metrics = prefixed("worker", fit) | prefixed("distance", own) | {"loss": fit["loss"] + own["loss"]}
-        return state._replace(routes=routes), metrics | {
-            "landmarks": jnp.float32(landmarks.count),
-            "skill": landmarks.skill,
-        }
+        progress = jnp.vectorize(functools.partial(_progress, worker), signature="(s),(s),(g)->()")
+        pace = progress(batch.observation["state"], batch.next_observation["state"], played.subgoal)
+        metrics |= {"landmarks": jnp.float32(landmarks.count), "skill": landmarks.skill}
+        return state._replace(routes=routes), metrics | {"progress": masked_mean(pace, batch.valid)}

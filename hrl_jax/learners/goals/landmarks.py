@@ -129,7 +129,8 @@ class Landmarks(NamedTuple):
         # No edge is taken for shorter than it is, or paths would seek out the critic's errors.
         costs = jnp.maximum(jnp.sqrt(-nearness), learned) * (1 + penalty * self.failures[rows, neighbours])
         edges = jnp.full((slots, slots), jnp.inf, jnp.float32).at[rows, neighbours].set(costs)
-        return Routes(self.places, neighbours, costs, shortest_paths(edges, self.count))
+        paths = jnp.where(known, shortest_paths(edges, self.count), jnp.inf)
+        return Routes(self.places, neighbours, costs, paths)
 
     def no_routes(self) -> Routes:
         slots, edges = len(self.visits), min(_NEIGHBOURS, len(self.visits))

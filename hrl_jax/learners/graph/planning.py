@@ -23,7 +23,7 @@ class Agenda(NamedTuple):
         wasted: as much of that as was spent in vain, since an option timed out afterwards.
         picked: what the running option has picked up on its way.
         done: the effects that have happened.
-        shelved: those whose options have timed out since the last walk.
+        shelved: those whose options have timed out since the last walk, or an option's first success in the episode.
         doubts: uniform draws, for `Graph.doubted`; or 1 for a need that an option has failed without.
         wishes: uniform draws, for what to gather before the next walk.
         kind: a uniform draw, for whether the episode does other than what is thought best.
@@ -77,6 +77,7 @@ class Agenda(NamedTuple):
             spent=self.spent + effects.spent(self.held, held),
             picked=self.picked + jnp.maximum(held - self.held, 0),
             done=self.done | happened,
+            shelved=self.shelved & ~(happened & running & ~self.done).any(),
             promise=self.promise * ~afresh,
             idle=jnp.where(afresh, 0, self.idle + 1),
             walk=jnp.maximum(self.walk - 1, 0),

@@ -31,7 +31,8 @@ from hrl_jax.parts.optimizers import Metrics, TrainState, transformation
 from hrl_jax.parts.schedules import Linear, Rate, rate
 
 _FIRST_LOGIT = -3.0  # so that an option which has learned nothing promises little
-_GRACE = 4  # frames, beyond those in which an option's value promises its effect
+_GRACE, _DAWDLING = 4, 1.5  # frames, and a factor on those in which an option's value promises its effect
+_SURE = 0.5  # the lead in logits with which an action that changed nothing is tried again: some work only at times
 _AVERAGED = 0.1  # the most of its updates so far that the options' weights are averaged over
 _SHORT_WALK = 10  # frames, to get an agent that is stuck elsewhere
 _TASK_PROMISE = 1e-6  # so that the task's own option comes after every effect that pays
@@ -70,8 +71,7 @@ class SubtaskGraph(DQN):
         option_gap: α of advantage learning (Bellemare et al. 2016). It sets the best action further above the rest.
         option_epsilon: the share of their actions that are random in training.
         event_share: the share of their batch that is drawn from just before past effects.
-        retry: the chance that an option may repeat an action which changed nothing, since some work only at times.
-        patience: an option has failed once its value has not risen for so many frames, or for a few more than that
+        patience: an option has failed once its value has not risen for so many frames, or for somewhat longer than that
             value promised. Meanwhile it turns ever more to a random walk.
         walk: the mean frames of a random walk, by which it looks for new effects after gathering things.
         curiosity: the share of training episodes that still do so once something has paid. Where some rewards come
@@ -97,7 +97,6 @@ class SubtaskGraph(DQN):
     option_gap: float = setting(0.7, low=0, high=1)
     option_epsilon: Rate = rate(0.2, high=1)
     event_share: float = setting(0.25, low=0, high=1)
-    retry: float = setting(0.5, low=0, high=1)
     patience: int = setting(24, low=1, traced=True)
     walk: int = setting(60, low=1, high=10**8, traced=True)
     curiosity: float = setting(0.1, low=0, high=0.5)
@@ -205,13 +204,14 @@ class SubtaskGraph(DQN):
     def _patience(self, promise: jax.Array) -> jax.Array:
         """The frames that an option of this value may go without a rise in it."""
         promised = -jnp.log(jnp.maximum(promise, 1e-30)) / jnp.maximum(-jnp.log(self.option_discount), 1e-6)
-        return jnp.minimum(self.patience, _GRACE + promised)
+        return jnp.minimum(self.patience, _GRACE + _DAWDLING * promised)
 
     def _action(
         self, key: jax.Array, futile: Futile, causes: jax.Array, walks: jax.Array, values: jax.Array, epsilon: Any
     ) -> tuple[jax.Array, Futile]:
         """That of a walk, or else of an effect's option with these `values`."""
         walk_key, key = split(key)
+        futile = futile.retrying(values * ~walks, _SURE)
         return futile.choose(key, jnp.where(walks, futile.wandering(walk_key, causes), values), epsilon * ~walks)
 
     def act(
@@ -241,10 +241,10 @@ class SubtaskGraph(DQN):
         step = materialized(hierarchy.step(step_key, memory.running, context.masks, [jnp.float32(ends)], choose, guide))
         (option,), epsilon = step.running.choices, self.option_epsilon if context.exploring else self.deployed_epsilon
         agenda = agenda.running(promises[option], ends | step.switched)
-        frustration, retry = jax.random.uniform(coin_key, (2,), jnp.float32)
-        walks = (option > task) | (frustration < (agenda.idle / patience) ** 2)
-        futile = memory.futile.at(jnp.where(knowledge.restless, 0, seen)).retrying((retry < self.retry) & ~walks)
-        futile, walks, values = materialized((futile, walks, logits[:, jnp.minimum(option, task - 1)]))
+        walks = (option > task) | (jax.random.uniform(coin_key, dtype=jnp.float32) < (agenda.idle / patience) ** 2)
+        futile, values = materialized(
+            (memory.futile.at(jnp.where(knowledge.restless, 0, seen)), logits[:, jnp.minimum(option, task - 1)])
+        )
         action, futile = self._action(action_key, futile, knowledge.causes, walks, values, epsilon)
         own = super().act(state.task, memory.task, observation, key, context)
         return Decision(
