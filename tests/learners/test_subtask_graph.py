@@ -16,7 +16,7 @@ from hrl_jax.learners.exploration import Futile
 from hrl_jax.learners.graph.effects import Effects
 from hrl_jax.learners.graph.events import Events
 from hrl_jax.learners.graph.inference import Graph, Outcome
-from hrl_jax.learners.graph.planning import Agenda, runnable
+from hrl_jax.learners.graph.planning import Agenda, runnable, unwanted
 from hrl_jax.learners.graph.rewards import Rewards
 from hrl_jax.parts import Frame, Replay
 from hrl_jax.parts.counters import CounterFinder
@@ -69,6 +69,36 @@ def test_an_option_that_times_out_gets_back_its_doubted_needs_and_else_is_shelve
     assert (missing.tolist(), agenda.doubts.tolist(), agenda.shelved.any()) == ([0, 1, 0], [0, 1, 0], False)
     agenda, missing = agenda._replace(spent=jnp.float32([0, 1, 0])).timed_out(failed, graph)
     assert (missing.any(), agenda.shelved.tolist(), agenda.wasted.tolist()) == (False, failed.tolist(), [0, 1, 0])
+
+
+def test_a_need_that_failures_do_not_bear_out_is_dropped_once_its_effect_is_common():
+    graph = seen(Graph.empty(3), GEM, (1, 1, 0), (1, 1, 1))._replace(trust=jnp.zeros((4, 3)).at[GEM, AXE].set(30))
+    needs = [graph._replace(times=graph.times * times).needs[GEM].tolist() for times in (20, 500)]
+    assert needs == [[1, 1, 0], [0, 1, 0]]
+
+
+def test_what_an_episode_begins_with_is_no_need_and_its_running_down_is_no_progress():
+    """Slot 0 is food, 1 its being spent, and 2 a gem."""
+    effects, running = Effects(jnp.int32([0, 0, 1]), jnp.array([False, True, False])), jnp.arange(4) == GEM
+    agenda = Agenda.blank(3).drawn(seed_key(0), jnp.float32([9, 9, 0]), True)._replace(idle=jnp.int32(5))
+    agenda, happened = agenda.after(effects, jnp.float32([8, 8, 0]), running)
+    assert (happened.tolist(), agenda.idle) == ([0, 1, 0, 0], 6)
+    graph = seen(Graph.empty(3), GEM, agenda.held, (8, 8, 1), spent=agenda.spent, gain=1.0)
+    assert not graph.had.any()
+    assert not graph.lacking(jnp.zeros(3), -jnp.ones(3)).any()
+    assert (unwanted(graph, effects).tolist(), unwanted(Graph.empty(3), effects).any()) == ([0, 1, 0], False)
+
+
+def test_a_first_success_takes_shelved_options_up_again():
+    effects, wood = Effects(jnp.arange(3), jnp.zeros(3, bool)), jnp.arange(4) == WOOD
+    agenda, held = Agenda.blank(3)._replace(shelved=jnp.arange(4) == GEM), jnp.float32([1, 0, 0])
+    cases = (agenda, wood), (agenda, ~wood), (agenda._replace(done=wood), wood)
+    assert [each.after(effects, held, running)[0].shelved[GEM] for each, running in cases] == [False, True, True]
+
+
+def test_an_option_has_time_for_what_its_value_promises():
+    patience = hrl.SubtaskGraph()._patience(jnp.float32([1, 0.8**6, 0]))
+    np.testing.assert_allclose(patience, [4, 4 + 1.5 * 6, 24], rtol=1e-5)
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
@@ -130,6 +160,12 @@ def test_an_action_that_changed_nothing_waits_until_the_others_have_been_tried()
     assert actions == [1, 0, 2, 1, 0, 1]
 
 
+def test_an_action_that_changed_nothing_is_tried_again_only_with_a_clear_lead():
+    futile = Futile(0, np.array([True, True, False]), 1)
+    tried = [futile.retrying(jnp.float32(values), 0.5).tried.tolist() for values in ([0, 1, 0], [0, 1, 0.6], [1, 0, 0])]
+    assert tried == [[1, 0, 0], [1, 1, 0], [1, 1, 0]]
+
+
 def test_a_walk_goes_straight_on_and_once_stopped_tries_what_has_had_effects():
     def shares(tried):
         futile, keys = Futile(0, np.bool_(tried), 0), jax.random.split(seed_key(0), 4000)
@@ -144,10 +180,10 @@ def test_a_walk_goes_straight_on_and_once_stopped_tries_what_has_had_effects():
 def test_markov_execution_turns_to_a_nearer_effect_and_the_task_takes_over_where_it_earns_more():
     learner, spaces = hrl.SubtaskGraph(max_effects=3, hidden=(), option_rate=0), spaces_of(GOLD)
     state = learner.deployed(learner.init(seed_key(0), spaces))
-    params = jax.tree.map(lambda x: x * 0 if x.ndim > 1 else jnp.tile(jnp.float32([0, 1, 2]), 5), state.options.params)
+    params = jax.tree.map(lambda x: x * 0 if x.ndim > 1 else jnp.tile(jnp.float32([0, 1, 2]), 5), state.options)
     size, graph = spaces.example.shape[0], seen(Graph.empty(3), GEM, (1, 1, 0), (0, 0, 1), gain=1.0)
     knowledge = state.knowledge._replace(effects=Effects(size - 1 - jnp.arange(3), jnp.zeros(3, bool)), graph=graph)
-    state = state._replace(options=state.options._replace(params=params), knowledge=knowledge)
+    state = state._replace(options=params, knowledge=knowledge)
     memory = learner.init_memory(spaces)._replace(running=hrl.hierarchy.Running((jnp.int32(WOOD),), (jnp.int32(1),)))
 
     @jax.jit

@@ -40,6 +40,16 @@ def test_what_only_moves_is_no_counter(name):
     assert not found_in_random_play(name).size
 
 
+def test_a_slow_fall_as_the_view_shifts_is_no_evidence_against_a_counter():
+    """Entry 0 is drunk and runs down. Entry 1 rises as calmly once, and then flickers with the view."""
+    frames = np.zeros((61, 1, 12), np.float32)
+    frames[10:30, 0, 0], frames[20:29, 0, 1], frames[29::2, 0, 1:] = 1, 1, 1
+    finder = CounterFinder.start(Encoder(None, jax.ShapeDtypeStruct((12,), np.float32)), 1)
+    flags = np.zeros(1, bool), np.ones(1, bool)
+    finder = jax.lax.scan(lambda old, pair: (old.observe(*pair, *flags), None), finder, (frames[:-1], frames[1:]))[0]
+    assert np.flatnonzero(finder.found).tolist() == [0]
+
+
 def test_entries_are_hidden_across_the_arrays_of_an_observation():
     observation = {"a": jnp.ones((3, 2, 2), jnp.uint8), "b": jnp.full(3, 0.5)}
     encoder = Encoder(None, jax.tree.map(lambda leaf: leaf[0], observation))

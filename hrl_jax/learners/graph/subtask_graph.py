@@ -180,9 +180,12 @@ class SubtaskGraph(DQN):
         return postponing(priorities, agenda) if exploring else priorities
 
     def _plan(
-        self, knowledge: Knowledge, agenda: Agenda, key: jax.Array, exploring: bool
+        self, knowledge: Knowledge, agenda: Agenda, achieved: jax.Array, key: jax.Array, exploring: bool
     ) -> tuple[Agenda, jax.Array, jax.Array]:
-        """The agenda, a priority for each of the `subtask`s, and the episode's kind as `Notes` have it."""
+        """The agenda, a priority for each of the `subtask`s, and the episode's kind as `Notes` have it.
+
+        `achieved` [rows] is the effect that the running option has just had, if any.
+        """
         rewards, share = knowledge.rewards, self.curiosity * exploring
         sets_aside = rewards.beyond_effects & (rewards.planning_pays == (agenda.kind >= 1 - share))
         flat, by_choice = sets_aside | ~knowledge.effects.known.any(), agenda.kind < share
@@ -193,7 +196,9 @@ class SubtaskGraph(DQN):
         # Where the plan is only stuck, the task's option gets a turn as often as its rewards are worth one.
         has_turn = ~agenda.shelved.any() | (agenda.wishes[0] < task_share(knowledge.graph))
         priorities *= (jnp.arange(len(priorities)) < self.max_effects) | has_turn
-        idle = ~(priorities > 0).any() & (agenda.walk == 0) & ~flat
+        # Spending changes the world where it is done, as a bridge does, so that is where to look for new effects.
+        looks_around = curious & exploring & (achieved[:-1] & knowledge.effects.spends).any()
+        idle = (~(priorities > 0).any() | looks_around) & (agenda.walk == 0) & ~flat
         falls_back = idle & rewards.beyond_effects & ~(curious & exploring) & ~agenda.shelved[-1] & has_turn
         agenda = agenda.set_out(key, idle & ~falls_back, jnp.where(curious, 2 * self.walk, _SHORT_WALK))
         walks = (agenda.walk > 0) & ~flat
@@ -226,7 +231,9 @@ class SubtaskGraph(DQN):
         patience = self._patience(agenda.promise)
         failed = is_running & (agenda.idle >= patience)
         agenda, missing = materialized(agenda.timed_out(failed, knowledge.graph))
-        agenda, priorities, kind = materialized(self._plan(knowledge, agenda, plan_key, context.exploring))
+        agenda, priorities, kind = materialized(
+            self._plan(knowledge, agenda, happened & is_running, plan_key, context.exploring)
+        )
 
         # Of the options that can run, the root prefers the one that promises its effect soonest.
         logits = self._logits(state.options, state, observation, context.spaces)
