@@ -93,6 +93,7 @@ def test_markov_execution_plans_again_after_a_teleport_and_a_stuck_root_tries_an
     sme, me = hrl.hierarchy.SME, hrl.hierarchy.ME
     assert (waypoints(sme, [0, 2, 1, 3]), waypoints(me, [0, 2, 1, 3])) == ([1, 1, 3, -1], [1, 3, 3, -1])
     assert waypoints(sme, [1] * 42) == waypoints(me, [1] * 42) == [3] * 40 + [2] * 2
+    assert waypoints(me, [1, 0] * 21)[-4:] == [3, 1, 3, -1]  # dithering is no progress
     assert learner.path(state, spaces, np.zeros(4), 0.3 * RING[3]) == [0, 1, 3]
     assert learner.path(state, spaces, np.zeros(4), 0.3 * RING[4]) == []
 
@@ -108,7 +109,7 @@ def test_it_names_what_it_needs(name, no_compiling):
 @pytest.mark.medium
 def test_it_finds_the_way_round_a_thin_wall_that_edges_cross(tmp_path):
     env = hrl.envs.PointMaze(grid="G.....\n......\n####..\n......\nS.....", cell_size=2, max_steps=200)
-    learner = hrl.GraphPlanner(hidden=(32, 32), max_landmarks=32)
+    learner = hrl.GraphPlanner(hidden=(32, 32), gradient_steps=16, max_landmarks=32)
     hrl.sweep(learner, env, seeds=2, frames=40_000, evals=1, eval_episodes=8, block_size=1, out=tmp_path)
     runs = hrl.load(tmp_path)
     assert runs.evals["success"].min() == 1

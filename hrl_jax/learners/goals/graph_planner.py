@@ -23,6 +23,7 @@ from hrl_jax.learners.goals.two_levels import Played, Twins, TwoLevels
 from hrl_jax.parts.arrays import masked_mean, prefixed
 from hrl_jax.parts.optimizers import Metrics, TrainState
 from hrl_jax.parts.replay import Replay
+from hrl_jax.parts.schedules import Rate, rate
 
 _PATIENCE = 4  # spacings: the frames that the worker has for a waypoint
 _REACH = 2.0  # spacings: how far off a waypoint beyond the graph may be
@@ -49,7 +50,8 @@ class PlannerMemory(NamedTuple):
     aim: jax.Array  # the goal, or in training somewhere to explore
     source: jax.Array  # the landmark from which the waypoint was chosen
     avoided: jax.Array  # the one that it last failed to reach
-    waited: jax.Array  # the frames under that waypoint, however often ME has chosen it again
+    least: jax.Array  # cost from the nearest landmark to the aim, since that last changed or a waypoint failed
+    waited: jax.Array  # the frames since that fell or a waypoint ended, however often ME has chosen again
     age: jax.Array  # of the episode
 
 
@@ -88,6 +90,8 @@ class GraphPlanner(TwoLevels):
 
     uses_reward: ClassVar[bool] = False
 
+    action_noise: Rate = rate(0.4)
+    gradient_steps: int = setting(32, low=1, high=10_000)
     spacing: int = setting(10, low=1, high=10_000)
     max_landmarks: int = setting(512, low=2, high=4096)
     plan_period: int = setting(2048, low=1, traced=True)
@@ -118,7 +122,7 @@ class GraphPlanner(TwoLevels):
 
     def init_memory(self, spaces: Spaces) -> PlannerMemory:
         goal, none, zero = jnp.zeros(spaces.example["goal"].shape, jnp.float32), jnp.int32(-1), jnp.int32(0)
-        return PlannerMemory(hierarchy.start(Waypoint(goal, none)), goal, zero, none, zero, zero)
+        return PlannerMemory(hierarchy.start(Waypoint(goal, none)), goal, zero, none, jnp.float32(jnp.inf), zero, zero)
 
     def subtask(self, memory: PlannerMemory) -> jax.Array:
         return memory.running.choices[0].goal
@@ -180,26 +184,29 @@ class GraphPlanner(TwoLevels):
             aim = jnp.where(
                 moves_on, self._frontier(worker, state, frontier_key, here), jnp.where(first, aim, memory.aim)
             )
-        source, avoided = routes.nearest(here / _pace(worker)), jnp.where(failed, before.landmark, memory.avoided)
+        source, target = (routes.nearest(each / _pace(worker)) for each in (here, aim))
+        avoided = jnp.where(failed, before.landmark, jnp.where(reached, -1, memory.avoided))
 
         def choose(key: jax.Array, level: int, above: hierarchy.Running) -> Any:
             if level:
                 view, noise = worker.view(body, above.choices[0].goal), self.action_noise
                 noise = noise * ~context.frozen[0] if context.exploring else 0
                 return self._unit(worker, state.worker, view, key, noise, context)
-            landmark = routes.successor(source, routes.nearest(aim / _pace(worker)), avoided)
+            landmark = routes.successor(source, target, avoided)
             share = _REACH * self.spacing / _length(worker, aim - here)
             towards_aim = jnp.where(share < 1, here + share * (aim - here), aim)
             return Waypoint(jnp.where(landmark < 0, towards_aim, routes.places[landmark] * _pace(worker)), landmark)
 
         step = hierarchy.step(step_key, memory.running, context.masks, [jnp.float32(reached | failed)], choose)
         (waypoint,) = step.running.choices
-        anew = first | reached | failed | (waypoint.landmark != before.landmark)
         hop = Hops(memory.source, jnp.maximum(before.landmark, 0), reached & on_graph, failed & on_graph)
-        source, waited = jnp.where(anew, source, memory.source), jnp.where(anew, 1, memory.waited + 1)
+        left, afresh = routes.paths[source, target], first | failed | (aim != memory.aim).any()
+        least = jnp.where(afresh, left, jnp.minimum(left, memory.least))
+        waited = jnp.where(afresh | reached | (left < memory.least), 1, memory.waited + 1)
+        source = jnp.where(first | reached | failed | step.switched, source, memory.source)
         return Decision(
             worker.command(body, step.action),
-            PlannerMemory(step.running, aim, source, avoided, waited, memory.age + 1),
+            PlannerMemory(step.running, aim, source, avoided, least, waited, memory.age + 1),
             (Played(step.action, waypoint.goal, observation["goal"], memory.age), hop),
             {"switches": step.switched},
         )
