@@ -132,7 +132,7 @@ def small(name, **settings):
     quick |= {"initial_temperature": 0.05} if name == "sac" else {}
     quick |= {"max_effects": 4, "option_steps": 1, "walk": 10} if name == "subtask-graph" else {}
     quick |= (
-        {"period": 3, "candidates": 2, "spacing": 3, "max_landmarks": 16, "plan_period": 64}
+        {"period": 3, "candidates": 2, "spacing": 3, "max_landmarks": 128, "plan_period": 64}
         if name in FOR_GOALS
         else {}
     )

@@ -29,7 +29,7 @@ def levys_model(env: Any) -> Any:
     for geom in spec.geoms:
         geom.contype, geom.margin = int(not any(word in geom.name for word in ("foot", "floor"))), 0.01
     outer = [box for side in (edge, -edge) for box in ([side, 0, 0.25, edge], [0, side, edge, 0.25])]
-    for x, y, *half in [*outer, *env.arena.walls]:
+    for x, y, *half in [*outer * (not isinstance(env, hrl.envs.AntMaze)), *env.arena.walls]:
         box = physics.mujoco.mjtGeom.mjGEOM_BOX
         spec.worldbody.add_geom(type=box, pos=[x, y, 1], size=[*half, 1], contype=0, conaffinity=1)
     return spec.compile()
@@ -42,7 +42,7 @@ def in_c(env: Any, starts: np.ndarray, actions: np.ndarray) -> np.ndarray:
         data.qpos[:] = starts[episode]
         for frame, action in enumerate(actions[:, episode]):
             data.ctrl[:] = env.gear * action
-            physics.mujoco.mj_step(model, data, 15)
+            physics.mujoco.mj_step(model, data, round(np.prod(env.frame) / model.opt.timestep))
             positions[frame, episode] = data.qpos
     return positions
 
@@ -63,7 +63,7 @@ def gait(env: Any, positions: np.ndarray, seconds: float) -> dict[str, Any]:
         "height": f"{heights.mean():.3f}",
         "lowest": f"{heights.min():.2f}",
         "upside down": f"{((positions[..., 4:6] ** 2).sum(-1) > 0.5).mean():.2%}",
-        "past a wall": (walled | (np.abs(places) > arena.half_width).any(-1)).sum()
+        "past a wall": (walled | (np.abs(places - arena.centre) > arena.half_width).any(-1)).sum()
         + (strides > 2 * CLEARANCE + 1).sum(),
         "NaN": np.isnan(positions).any(-1).sum(),
     }
@@ -114,8 +114,9 @@ def main() -> None:
     parser.add_argument("--frames", type=int, default=1_000_000)
     parser.add_argument("--width", type=int, default=16, help="ants stepped together")
     parser.add_argument("--physics", default="mjx")
+    parser.add_argument("--env", default="ant-fourrooms")
     arguments = parser.parse_args()
-    rows = stepping(hrl.envs.AntFourRooms(physics=arguments.physics), arguments.frames, arguments.width)
+    rows = stepping(hrl.envs.make(arguments.env).replace(physics=arguments.physics), arguments.frames, arguments.width)
     print(jax.devices()[0].device_kind, hrl.analysis.to_markdown(pd.DataFrame(rows).T.rename_axis("physics")), sep="\n")
     updates()
 

@@ -109,7 +109,7 @@ def test_it_names_what_it_needs(name, no_compiling):
 @pytest.mark.medium
 def test_it_finds_the_way_round_a_thin_wall_that_edges_cross(tmp_path):
     env = hrl.envs.PointMaze(grid="G.....\n......\n####..\n......\nS.....", cell_size=2, max_steps=200)
-    learner = hrl.GraphPlanner(hidden=(32, 32), gradient_steps=16, max_landmarks=32)
+    learner = hrl.GraphPlanner(hidden=(32, 32), max_landmarks=32)
     hrl.sweep(learner, env, seeds=2, frames=40_000, evals=1, eval_episodes=8, block_size=1, out=tmp_path)
     runs = hrl.load(tmp_path)
     assert runs.evals["success"].min() == 1

@@ -91,7 +91,6 @@ class GraphPlanner(TwoLevels):
     uses_reward: ClassVar[bool] = False
 
     action_noise: Rate = rate(0.4)
-    gradient_steps: int = setting(32, low=1, high=10_000)
     spacing: int = setting(10, low=1, high=10_000)
     max_landmarks: int = setting(512, low=2, high=4096)
     plan_period: int = setting(2048, low=1, traced=True)
@@ -189,8 +188,9 @@ class GraphPlanner(TwoLevels):
 
         def choose(key: jax.Array, level: int, above: hierarchy.Running) -> Any:
             if level:
-                view, noise = worker.view(body, above.choices[0].goal), self.action_noise
-                noise = noise * ~context.frozen[0] if context.exploring else 0
+                # Without noise, a body that has come to rest would stay at rest.
+                share = ~context.frozen[0] if context.exploring else (memory.waited / worker.attempts) ** 2
+                view, noise = worker.view(body, above.choices[0].goal), share * self.action_noise
                 return self._unit(worker, state.worker, view, key, noise, context)
             landmark = routes.successor(source, target, avoided)
             share = _REACH * self.spacing / _length(worker, aim - here)

@@ -107,8 +107,8 @@ class HIRO(TwoLevels):
             if level:
                 noise = self.action_noise * ~context.frozen[0] if context.exploring else 0
                 return self._unit(worker, state.worker, worker.view(body, above.choices[0]), key, noise, context)
-            view = manager.view(body, observation["goal"])
-            return manager.command(body, self._unit(manager, state.manager, view, key, self.subgoal_noise, context))
+            view, noise = manager.view(body, observation["goal"]), self.subgoal_noise * context.exploring
+            return manager.command(body, self._unit(manager, state.manager, view, key, noise, context))
 
         step = hierarchy.step(key, memory, context.masks, [jnp.float32(memory.elapsed[0] >= self.period)], choose)
         played = Played(step.action, step.running.choices[0], observation["goal"], step.running.elapsed[0] - 1)

@@ -92,12 +92,11 @@ class TwoLevels(DeepLearner, abstract=True):
         return replay, batch.valid.any() & (replay.added.sum() > self.learning_starts)
 
     def _unit(self, level: Level, twins: Twins, view: jax.Array, key: jax.Array, noise: Any, context: Context) -> Any:
-        """A level's command. In training it has `noise`, and is uniform until learning starts."""
-        unit = level.policy(twins.pair.actor.params, view)
-        if not context.exploring:
-            return unit
-        normal_key, uniform_key = split(key)
+        """A level's command, with `noise`. In training that is uniform until learning starts."""
+        unit, (normal_key, uniform_key) = level.policy(twins.pair.actor.params, view), split(key)
         noisy = jnp.clip(unit + noise * jax.random.normal(normal_key, unit.shape, jnp.float32), -1, 1)
+        if not context.exploring:
+            return noisy
         uniform = jax.random.uniform(uniform_key, unit.shape, jnp.float32, -1, 1)
         return jnp.where((context.frames < self.learning_starts) & (noise > 0), uniform, noisy)
 
