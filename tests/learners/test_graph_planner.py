@@ -50,7 +50,7 @@ def test_landmarks_keep_their_spacing_and_cover_the_valid_frames_while_there_is_
         return jax.lax.scan(add, Landmarks.none(slots, 2, 2), (places, valid))[0]
 
     graph = grown(40)
-    kept = np.asarray(graph.places[: graph.count])
+    kept = np.asarray(graph.places[: graph.size])
     assert distance.pdist(kept).min() >= 10
     assert kept[:, 0].max() < 40
     assert distance.cdist(places[valid], kept).min(1).max() < 10

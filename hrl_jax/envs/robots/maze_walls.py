@@ -52,7 +52,7 @@ class MazeWalls:
         layout = build_layout(grid, None, (), False)
         cells = np.stack([layout.cells[:, 1], len(layout.number) - 1 - layout.cells[:, 0]], 1)
         origin = cells[layout.starts[0]]
-        centres, corner = (np.float32(cell_size * (each - origin)) for each in (cells, -_RIM - 0.5))
+        centres, corner = (np.asarray(cell_size * (each - origin), np.float32) for each in (cells, -_RIM - 0.5))
         solid = np.pad(layout.number[::-1].T < 0, _RIM, constant_values=True)
         connected = layout.distance[0] < len(cells)
         return cls(cell_size, solid, corner, centres[connected], centres[layout.starts], centres[layout.goals[0]])
@@ -85,8 +85,9 @@ class MazeWalls:
     def _slide(self, here: jax.Array, wanted: jax.Array, axis: int) -> jax.Array:
         """Along one axis, as far as walls allow. It never goes past the next cell, and so cannot jump one."""
         along, across = (here - self.corner)[axis], (here - self.corner)[1 - axis]
-        lanes = jnp.int32((across + np.float32([-1, 1]) * (CLEARANCE - _SLACK)) / self.cell_size)
-        cell, sides = jnp.int32(along / self.cell_size), np.int32([-1, 1])
+        sides = np.array([-1, 1], np.int32)
+        lanes = jnp.int32((across + jnp.float32(sides) * (CLEARANCE - _SLACK)) / self.cell_size)
+        cell = jnp.int32(along / self.cell_size)
         blocked = jnp.asarray(self.solid.T if axis else self.solid)[cell + sides[:, None], lanes].any(1)
         room = self.cell_size * jnp.where(blocked, 0.5, 1.5) - CLEARANCE
         low, high = self.corner[axis] + self.cell_size * (jnp.float32(cell) + 0.5) + jnp.float32(sides * room)

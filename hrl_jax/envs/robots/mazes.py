@@ -125,7 +125,7 @@ class PointMaze(Maze, Point):
         return jnp.pad(start, (0, 2)), goal
 
 
-class AntMaze(Maze, Ant):
+class AntMaze(Maze, Ant):  # type: ignore[override]
     """An ant in a maze (Nachum et al. 2018). Training draws goals over the floor, and deployment goes from S to G.
 
     The state is 15 positions and 14 velocities, and an action drives 8 joints for 0.1 s. Goals are as in `PointMaze`.
@@ -148,7 +148,9 @@ class AntMaze(Maze, Ant):
     def begin(self, key: jax.Array, params: Any) -> tuple[Body, jax.Array]:
         place_key, joints_key, velocity_key = split(key, 3)
         start, goal = self._start_and_goal(place_key, params)
-        pose = ANT_POSE + jnp.pad(_START_NOISE * jax.random.uniform(joints_key, (8,), jnp.float32, -1, 1), (7, 0))
+        pose = jnp.asarray(ANT_POSE) + jnp.pad(
+            _START_NOISE * jax.random.uniform(joints_key, (8,), jnp.float32, -1, 1), (7, 0)
+        )
         velocity = _START_NOISE * jax.random.normal(velocity_key, (14,), jnp.float32)
         return Body.at_rest(with_xy(pose, start), 14)._replace(velocity=velocity), goal
 

@@ -284,5 +284,5 @@ class GraphPlanner(TwoLevels):
         metrics = prefixed("worker", fit) | prefixed("distance", own) | {"loss": fit["loss"] + own["loss"]}
         progress = jnp.vectorize(functools.partial(_progress, worker), signature="(s),(s),(g)->()")
         pace = progress(batch.observation["state"], batch.next_observation["state"], played.subgoal)
-        metrics |= {"landmarks": jnp.float32(landmarks.count), "skill": landmarks.skill}
+        metrics |= {"landmarks": jnp.float32(landmarks.size), "skill": landmarks.skill}
         return state._replace(routes=routes), metrics | {"progress": masked_mean(pace, batch.valid)}

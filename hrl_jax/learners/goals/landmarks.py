@@ -85,7 +85,7 @@ class Landmarks(NamedTuple):
         return cls(jnp.full((slots, coordinates), jnp.inf, jnp.float32), *zeros)
 
     @property
-    def count(self) -> jax.Array:
+    def size(self) -> jax.Array:
         return jnp.isfinite(self.places[:, 0]).sum(dtype=jnp.int32)
 
     def with_frames(self, places: jax.Array, states: jax.Array, valid: jax.Array, spacing: Any) -> "Landmarks":
@@ -93,7 +93,7 @@ class Landmarks(NamedTuple):
         squares = ((places[:, None] - self.places) ** 2).sum(-1)
         visits = self.visits.at[squares.argmin(1)].add(jnp.float32(valid))
         gaps = jnp.where(valid & jnp.isfinite(places).all(1), squares.min(1), -1)
-        slot, frame = jnp.where(gaps.max() >= spacing**2, self.count, len(visits)), gaps.argmax()
+        slot, frame = jnp.where(gaps.max() >= spacing**2, self.size, len(visits)), gaps.argmax()
         return self._replace(
             places=self.places.at[slot].set(places[frame], mode="drop"),
             states=self.states.at[slot].set(states[frame], mode="drop"),
@@ -129,7 +129,7 @@ class Landmarks(NamedTuple):
         # No edge is taken for shorter than it is, or paths would seek out the critic's errors.
         costs = jnp.maximum(jnp.sqrt(-nearness), learned) * (1 + penalty * self.failures[rows, neighbours])
         edges = jnp.full((slots, slots), jnp.inf, jnp.float32).at[rows, neighbours].set(costs)
-        paths = jnp.where(known, shortest_paths(edges, self.count), jnp.inf)
+        paths = jnp.where(known, shortest_paths(edges, self.size), jnp.inf)
         return Routes(self.places, neighbours, costs, paths)
 
     def no_routes(self) -> Routes:
