@@ -47,7 +47,7 @@ def scores(study: Study, seed: int) -> list[Any]:
 def row(study: Study, seeds: int, path: Path) -> dict[str, str]:
     def rows() -> pd.DataFrame:
         table = pd.read_csv(path)
-        return table[(table[COLUMNS[:3]] == study[:3]).all(axis=1) & (table["seed"] < seeds)].sort_values("seed")
+        return table[(table[COLUMNS[:3]] == list(study[:3])).all(axis=1) & (table["seed"] < seeds)].sort_values("seed")
 
     for seed in range(seeds):
         if seed not in rows()["seed"].to_numpy():
