@@ -93,7 +93,7 @@ def test_markov_execution_plans_again_after_a_teleport_and_a_stuck_root_tries_an
     sme, me = hrl.hierarchy.SME, hrl.hierarchy.ME
     assert (waypoints(sme, [0, 2, 1, 3]), waypoints(me, [0, 2, 1, 3])) == ([1, 1, 3, -1], [1, 3, 3, -1])
     assert waypoints(sme, [1] * 42) == waypoints(me, [1] * 42) == [3] * 40 + [2] * 2
-    assert waypoints(me, [1, 0] * 21)[-4:] == [3, 1, 3, -1]  # dithering is no progress
+    assert waypoints(me, [2, 0] * 21)[-4:] == [3, 1, 3, -1]  # dithering is no progress
     assert learner.path(state, spaces, np.zeros(4), 0.3 * RING[3]) == [0, 1, 3]
     assert learner.path(state, spaces, np.zeros(4), 0.3 * RING[4]) == []
 

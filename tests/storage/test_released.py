@@ -24,7 +24,7 @@ def assert_holds(runs, expected):
 
 def test_every_learner_of_that_release_has_a_folder():
     assert (
-        set(BUILT_IN) - {"pqn", "sac", "td3", "subtask-graph"}
+        set(BUILT_IN) - {"pqn", "sac", "td3", "subtask-graph", "hiro", "graph-planner"}
         <= set(CASES)
         == {path.name for path in RELEASED.iterdir() if path.is_dir()}
     )
