@@ -18,9 +18,11 @@ OPTIONS = (
     "levels.1",
     "critic.online.params.options",
     "sets",
+    "options.params.Dense",
+    "worker.pair",
 )
 ROOT = ("high", "by_action.0", "root.", "levels.0", "critic.online.params.root", "critic.online.params.params")
-ROOT += ("knowledge.graph.worth",)
+ROOT += ("knowledge.graph.worth", "manager.pair", "landmarks.places")
 
 
 def others_slow(names):
