@@ -16,7 +16,8 @@ from hrl_jax.learners.exploration import Futile
 from hrl_jax.learners.graph.effects import Effects
 from hrl_jax.learners.graph.events import Events
 from hrl_jax.learners.graph.inference import Graph, Outcome
-from hrl_jax.learners.graph.planning import Agenda, runnable, unwanted
+from hrl_jax.learners.graph.knowledge import Knowledge
+from hrl_jax.learners.graph.planning import Agenda, runnable, unwanted, wished_aims
 from hrl_jax.learners.graph.rewards import Rewards
 from hrl_jax.parts import Frame, Replay
 from hrl_jax.parts.counters import CounterFinder
@@ -195,6 +196,42 @@ def test_markov_execution_turns_to_a_nearer_effect_and_the_task_takes_over_where
     assert (running(state, sme), running(state, me)) == (WOOD, AXE)
     rewards = knowledge.rewards._replace(unexplained=jnp.float32(1), returns=jnp.float32([1, 2]))
     assert running(state._replace(knowledge=knowledge._replace(rewards=rewards)), sme) == 3
+
+
+@pytest.mark.parametrize(("gain", "least", "most"), [(0.0, 0.85, 0.95), (1.0, 0.4, 0.6)])
+def test_until_something_pays_most_episodes_try_spending(gain, least, most):
+    effects, spend = Effects(jnp.int32([0, 1, 1]), jnp.array([False, False, True])), 2
+    graph = seen(seen(Graph.empty(3), WOOD, (0, 0, 0), (1, 0, 0)), AXE, (1, 0, 0), (0, 1, 0), gain=gain)
+    graph = seen(graph, spend, (0, 1, 0), (0, 0, 0))
+
+    def wishes_it(key):
+        return wished_aims(graph, effects, Agenda.blank(3).drawn(key, jnp.zeros(3), True))[spend] > 0
+
+    assert least < jax.jit(jax.vmap(wishes_it))(jax.random.split(seed_key(0), 1000)).mean() < most
+
+
+def test_until_something_pays_it_walks_rather_than_spend_where_it_has_before():
+    learner, causes = hrl.SubtaskGraph(max_effects=3), jnp.float32([0, 0, 5])
+    knowledge = Knowledge(
+        None, Effects(jnp.int32([0, 1, 1]), jnp.array([False, False, True])), Graph.empty(3), None, causes, None
+    )
+
+    def in_vain(spending, knowledge=knowledge):
+        logits = jnp.float32([[-1, -1, 2], [-1, -1, 2], spending]).T
+        return learner._in_vain(knowledge, logits).tolist()
+
+    assert in_vain([1, 1, 2]) == [False, False, True]
+    on_the_way, unknown_place = [2, 1, 1], [-3, -3, -2]
+    assert in_vain(on_the_way) == in_vain(unknown_place) == [False] * 3
+    paid = seen(Graph.empty(3), WOOD, (0, 0, 0), (1, 0, 0), gain=1.0)
+    assert in_vain([1, 1, 2], knowledge._replace(graph=paid)) == [False] * 3
+
+    avoiding = jax.jit(jax.vmap(lambda key, action: Agenda.blank(3).avoiding(key, causes > 0, action, 10), (0, None)))
+    agenda, actions = avoiding(keys := jax.random.split(seed_key(0), 1000), 2)
+    assert 0 < (actions == 2).mean() < 0.06
+    np.testing.assert_array_equal(agenda.walk > 0, actions != 2)
+    agenda, actions = avoiding(keys, 1)
+    assert (set(actions.tolist()), agenda.walk.max()) == ({1}, 0)
 
 
 def test_a_bonus_is_refused():

@@ -73,6 +73,11 @@ class Graph(NamedTuple):
         """[slots] the effects that use nothing up."""
         return ~(self.uses[:-1] > 0).any(1)
 
+    @property
+    def pays(self) -> jax.Array:
+        """Whether any effect does."""
+        return (self.worth > 0).any()
+
     def without(self, slots: jax.Array) -> "Graph":
         """With nothing known of the `slots`, a mask."""
         rows = ~jnp.append(slots, False)

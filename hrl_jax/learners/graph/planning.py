@@ -11,6 +11,8 @@ from hrl_jax.learners.graph.inference import Graph, short_of
 
 _LEAST_WORTH = 0.05  # as a share of the greatest: less is a reward that only coincided with the effect
 _PROGRESS = 1.05  # a value that rises by less may only follow something like daylight
+_AVOIDED = 0.97  # below 1, as there may be nowhere else to try
+_SPENDING = 0.9  # the share of wishes; in the rest a walk can find another use for what would be spent
 _POSTPONED = 0.25  # the share of counters, in a training episode
 
 
@@ -66,6 +68,13 @@ class Agenda(NamedTuple):
             wishes=jnp.where(when, draws[:-1], self.wishes),
             shelved=self.shelved & ~when,
         )
+
+    def avoiding(self, key: jax.Array, actions: jax.Array, action: jax.Array, longest: int) -> tuple["Agenda", Any]:
+        """Nearly always, a walk of up to the `longest` takes the place of an `action` among the `actions`, a mask."""
+        draws = jax.random.uniform(key, (len(actions) + 2,), jnp.float32)
+        avoids = actions[action] & (draws[-1] < _AVOIDED)
+        walk = jnp.where(avoids & (self.walk == 0), 1 + jnp.int32(draws[-2] * longest), self.walk)
+        return self._replace(walk=walk), jnp.where(avoids, jnp.int32((draws[:-2] * ~actions).argmax()), action)
 
     def after(self, effects: Effects, held: jax.Array, running: jax.Array) -> tuple["Agenda", jax.Array]:
         """Once a frame of the `running` [rows] option has left the counters at `held`. Also returns its effects."""
@@ -128,12 +137,13 @@ def wished_aims(graph: Graph, effects: Effects, agenda: Agenda) -> jax.Array:
     """[rows] a priority for what to do before a walk, so that it meets new things with a varied inventory.
 
     First comes one of each counter whose use is still to be found. Then come some of what takes nothing to get, and
-    last a product or two, since those use up what may be scarce.
+    last a product or two, since those use up what may be scarce. Until something pays, most episodes try spending.
     """
     known, draws = graph.times[:-1] > 0, agenda.wishes
     unused, raw = ~(graph.uses > 0).any(0) & effects.counters, graph.raw
     products = (known & ~raw).sum()
     draws = jnp.where(raw, draws, jnp.where(unused, 2 * draws, draws * products))
+    draws = jnp.where(effects.spends & ~graph.pays & (agenda.wishes < _SPENDING), 0, draws)
     amounts = (draws < 1).astype(jnp.float32) + (draws < 0.6) + (draws < 0.1)
     wanting = jnp.where(effects.spends, ~agenda.done[:-1] & (draws < 1), short_of(agenda.held, amounts * graph.unit))
     priorities = jnp.where(unused & short_of(agenda.held, graph.unit), 1, wanting * jnp.where(raw, 1e-2, 1e-4))

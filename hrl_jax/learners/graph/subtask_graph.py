@@ -189,7 +189,7 @@ class SubtaskGraph(DQN):
         rewards, share = knowledge.rewards, self.curiosity * exploring
         sets_aside = rewards.beyond_effects & (rewards.planning_pays == (agenda.kind >= 1 - share))
         flat, by_choice = sets_aside | ~knowledge.effects.known.any(), agenda.kind < share
-        curious = by_choice | ~(knowledge.graph.worth > 0).any()
+        curious = by_choice | ~knowledge.graph.pays
         flat &= ~(by_choice & knowledge.effects.known.any())
         priorities = self._priorities(knowledge, agenda, curious, exploring) * ~flat
 
@@ -218,6 +218,14 @@ class SubtaskGraph(DQN):
         walk_key, key = split(key)
         futile = futile.retrying(values * ~walks, _SURE)
         return futile.choose(key, jnp.where(walks, futile.wandering(walk_key, causes), values), epsilon * ~walks)
+
+    def _in_vain(self, knowledge: Knowledge, logits: jax.Array) -> jax.Array:
+        """[actions] those that would spend something where it has been spent before, while nothing has paid.
+
+        An option goes to the nearest place that it knows, and so would bridge the same dead end in every episode.
+        """
+        spends = knowledge.effects.spends & ~knowledge.graph.pays
+        return (spends & (logits == logits.max(0)) & (logits > 0)).any(1) & (knowledge.causes > 0)
 
     def act(
         self, state: GraphState, memory: GraphMemory, observation: Any, key: jax.Array, context: Context
@@ -253,6 +261,10 @@ class SubtaskGraph(DQN):
             (memory.futile.at(jnp.where(knowledge.restless, 0, seen)), logits[:, jnp.minimum(option, task - 1)])
         )
         action, futile = self._action(action_key, futile, knowledge.causes, walks, values, epsilon)
+        if context.exploring:
+            in_vain = self._in_vain(knowledge, logits) & (option != task)
+            agenda, action = agenda.avoiding(jax.random.fold_in(action_key, 2**20), in_vain, action, _SHORT_WALK)
+            futile = futile._replace(last=action)
         own = super().act(state.task, memory.task, observation, key, context)
         return Decision(
             materialized(jnp.where(option == task, own.action, action)),
