@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
+from seed_table import SeedTable
 
 import hrl_jax as hrl
 
@@ -45,16 +46,7 @@ def scores(study: Study, seed: int) -> list[Any]:
 
 
 def row(study: Study, seeds: int, path: Path) -> dict[str, str]:
-    def rows() -> pd.DataFrame:
-        table = pd.read_csv(path)
-        return table[(table[COLUMNS[:3]] == list(study[:3])).all(axis=1) & (table["seed"] < seeds)].sort_values("seed")
-
-    for seed in range(seeds):
-        if seed not in rows()["seed"].to_numpy():
-            line = [*study[:3], seed, *scores(study, seed)]
-            with path.open("a") as file:
-                print(*line, sep=",", file=file)
-    table = rows()
+    table = SeedTable(path, COLUMNS).of(study[:3], range(seeds), lambda seed: scores(study, seed))
     return {name: f"{table[name].mean():.2f}" for name in COLUMNS[4:]} | {
         "every seed, SME": " ".join(f"{share:.2f}" for share in table["sme"])
     }
@@ -66,10 +58,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--table", type=Path, default=Path("runs/mazes.csv"), help="of every seed so far")
     arguments = parser.parse_args()
-    if not (path := arguments.table).exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(",".join(COLUMNS) + "\n")
-    rows = {name: row(STUDIES[name], arguments.seeds, path) for name in arguments.studies or STUDIES}
+    rows = {name: row(STUDIES[name], arguments.seeds, arguments.table) for name in arguments.studies or STUDIES}
     print(hrl.analysis.to_markdown(pd.DataFrame(rows).T.rename_axis("study")))
 
 

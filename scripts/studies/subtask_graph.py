@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from graph_rivals import ABLATIONS, CHANGES, CHOSEN, NETWORK, STARTS
+from graph_rivals import ABLATIONS, CHANGES, CHOSEN, NETWORK, STARTS, changed
 from matplotlib.figure import Figure
 from scipy import stats
+from seed_table import SeedTable
 
 import hrl_jax as hrl
 from hrl_jax.envs import Minecraft
@@ -33,7 +34,8 @@ class Task(NamedTuple):
 
 def generated(depth: int, seed: int = 0) -> Task:
     env = hrl.envs.crafting_world(depth, seed).replace(deployed_steps=30 * depth)
-    return Task(env, 500 if depth < 4 else 1000 if depth < 8 else 2000, 200_000 if depth < 8 else 400_000)
+    spacing = 500 if depth < 4 else 1000 if depth < 8 else 2000 if depth < 12 else 4000
+    return Task(env, spacing, 200_000 if depth < 8 else 400_000)
 
 
 GEM = Minecraft(task="get-gem", max_steps=1000, deployed_steps=100)
@@ -43,6 +45,7 @@ PRESETS = {
     "get-diamond": Task(hrl.envs.make("get-diamond").replace(deployed_steps=200), 2000, 400_000),
 }
 DEPTHS = {f"depth {depth}": generated(depth) for depth in range(2, 17, 2)}
+DEEPEST = ["depth 12", "depth 14", "depth 16"]  # where a control's run is cut short, as it takes long to fail
 VARIANTS = {
     "new maps": Task(
         GEM.replace(fixed_map=False, encoding="egocentric", max_steps=300, deployed_steps=300), 5000, 400_000
@@ -79,12 +82,6 @@ def frames_needed(learner: Any, task: Task, seed: int, most: float = np.inf, **o
     return list(solved.values())
 
 
-def changed(learner: Any, settings: dict[str, Any]) -> Any:
-    bonus = {key.removeprefix("bonus."): value for key, value in settings.items() if "." in key}
-    learner = learner.replace(**{key: value for key, value in settings.items() if "." not in key})
-    return learner.replace(bonus=learner.bonus.replace(**bonus)) if bonus else learner
-
-
 def tune(name: str) -> None:
     """Keeps each change that lowers the geometric mean. A run is cut at twice the best one's frames on its task."""
     budgets = np.array([task.budget for task in TUNING])
@@ -104,31 +101,24 @@ def tune(name: str) -> None:
 
 
 class Table(NamedTuple):
-    """Every run so far, in a file that several processes can add to."""
+    """Every run so far, and how many seeds to report."""
 
     path: Path
     seeds: int
 
-    def read(self) -> pd.DataFrame:
-        if not self.path.exists():
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            self.path.write_text(",".join(COLUMNS) + "\n")
-        return pd.read_csv(self.path).set_index(COLUMNS[:3]).sort_index()
-
     def runs(self, task_name: str, task: Task, label: str, learner: Any, **options: Any) -> pd.DataFrame:
         """A row for each seed, after running those that it lacks, with any `options` for `frames_needed`."""
-        for seed in range(self.seeds):
-            if (task_name, label, seed) not in self.read().index:
-                budget = options.get("most", task.budget)
-                row = [task_name, label, seed, budget, *frames_needed(learner, task, seed, **options)]
-                with self.path.open("a") as file:
-                    print(*row, sep=",", file=file)
-        return self.read().loc[task_name, label].loc[: self.seeds - 1]
+
+        def run(seed: int) -> list[float]:
+            return [options.get("most", task.budget), *frames_needed(learner, task, seed, **options)]
+
+        return SeedTable(self.path, COLUMNS).of([task_name, label], range(self.seeds), run)
 
     def of(self, task: str, name: str) -> pd.DataFrame:
         if name in ABLATIONS:
             return self.runs(task, TASKS[task], name, ABLATIONS[name], most=60_000)
-        return self.runs(task, TASKS[task], name, changed(STARTS[name], CHOSEN[name]))
+        cut = {"most": 200_000} if task in DEEPEST and name != GRAPH else {}
+        return self.runs(task, TASKS[task], name, changed(STARTS[name], CHOSEN[name]), **cut)
 
 
 def logs(runs: pd.DataFrame, mode: str = "sme") -> np.ndarray:
