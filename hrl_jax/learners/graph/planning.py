@@ -129,8 +129,7 @@ def task_share(graph: Graph) -> jax.Array:
 
 def unwanted(graph: Graph, effects: Effects) -> jax.Array:
     """[slots] the spending that pays nothing, once something else does. Nothing needs it, so no plan asks for it."""
-    greatest = graph.worth.max()
-    return effects.spends & (greatest > 0) & (graph.worth[:, :-1].max(0) <= _LEAST_WORTH * greatest)
+    return effects.spends & graph.pays & (graph.worth[:, :-1].max(0) <= _LEAST_WORTH * graph.worth.max())
 
 
 def wished_aims(graph: Graph, effects: Effects, agenda: Agenda) -> jax.Array:
