@@ -1,6 +1,8 @@
 """One trained agent, as a plain JAX policy."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -69,7 +71,15 @@ class Agent:
 
     def rollout(self, seed: Any = 0, frames: int | None = None) -> Rollout:
         """Plays the episode of `seed` for `frames` frames, or up to the time limit. It can be jitted and vmapped."""
-        player, (begin_key, frames_key) = self._player(), split(seed_key(seed))
+        with self.spaces.tracing():
+            return self._compiled_rollout(seed_key(seed), frames or int(self.params.max_steps_in_episode))
+
+    @functools.cached_property
+    def _compiled_rollout(self) -> Callable[[jax.Array, int], Rollout]:
+        return jax.jit(self._rollout, static_argnums=1)
+
+    def _rollout(self, key: jax.Array, frames: int) -> Rollout:
+        player, (begin_key, frames_key) = self._player(), split(key)
 
         def prepare(valid: jax.Array, time: Any, _: Any) -> tuple[Player, jax.Array, None]:
             return player, jax.random.fold_in(frames_key, time), None
@@ -89,7 +99,5 @@ class Agent:
             )
             return played.after, valid & ~(frame.terminated | frame.truncated), record
 
-        frames = frames or int(self.params.max_steps_in_episode)
-        with self.spaces.tracing():
-            episode = jax.tree.map(lambda leaf: leaf[None], player.begin(begin_key))
-            return play_frames(frames, episode, None, jnp.bool_(True), prepare, account)[2]
+        episode = jax.tree.map(lambda leaf: leaf[None], player.begin(begin_key))
+        return play_frames(frames, episode, None, jnp.bool_(True), prepare, account)[2]

@@ -16,7 +16,7 @@ import pandas as pd
 import hrl_jax as hrl
 from hrl_jax.backend.tuning import Backend
 from hrl_jax.envs.robots import physics
-from hrl_jax.envs.robots.arena import CLEARANCE
+from hrl_jax.envs.robots.arena import CLEARANCE, with_xy
 
 FRAMES = 500  # of an episode
 
@@ -54,7 +54,7 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
 
 def gait(env: Any, positions: np.ndarray, seconds: float) -> dict[str, Any]:
     places, heights, arena = positions[..., :2], positions[..., 2], env.arena
-    walled = (np.abs(places[..., None, :] - arena.walls[:, :2]) < arena.walls[:, 2:]).all(-1).any(-1)
+    gaps = (np.abs(places[..., None, :] - arena.walls[:, :2]) - arena.walls[:, 2:]).max(-1).min(-1, initial=np.inf)
     strides = np.linalg.norm(np.diff(places, axis=0), axis=-1)
     return {
         "frames": f"{heights.size:,}",
@@ -63,20 +63,30 @@ def gait(env: Any, positions: np.ndarray, seconds: float) -> dict[str, Any]:
         "height": f"{heights.mean():.3f}",
         "lowest": f"{heights.min():.2f}",
         "upside down": f"{((positions[..., 4:6] ** 2).sum(-1) > 0.5).mean():.2%}",
-        "past a wall": (walled | (np.abs(places - arena.centre) > arena.half_width).any(-1)).sum()
+        "against a wall": f"{(gaps < CLEARANCE + 0.01).mean():.1%}",
+        "past a wall": ((gaps < 0) | (np.abs(places - arena.centre) > arena.half_width).any(-1)).sum()
         + (strides > 2 * CLEARANCE + 1).sum(),
         "NaN": np.isnan(positions).any(-1).sum(),
     }
 
 
-def stepping(env: Any, frames: int, width: int) -> dict[str, dict[str, Any]]:
+def beside_a_wall(env: Any, key: jax.Array, state: Any) -> Any:
+    """From anywhere in a maze, moved as far as walls allow in a random direction."""
+    place_key, direction_key = jax.random.split(key)
+    place, push = env.arena.place(place_key), 100 * jax.random.normal(direction_key, (2,))
+    position = with_xy(state.body.position, env.arena.confine(place, place + push, push)[0])
+    return state.replace(body=state.body._replace(position=position))
+
+
+def stepping(env: Any, frames: int, width: int, at_walls: bool) -> dict[str, dict[str, Any]]:
     rng, params = np.random.default_rng(0), env.default_params
 
     def episode(key: jax.Array, actions: jax.Array) -> jax.Array:
         def frame(state: Any, action: jax.Array) -> tuple[Any, jax.Array]:
             return env.step_env(key, state, action, params)[1], state.body.position
 
-        return jax.lax.scan(frame, env.reset_env(key, params)[1], actions)[1]
+        first = env.reset_env(key, params)[1]
+        return jax.lax.scan(frame, beside_a_wall(env, key, first) if at_walls else first, actions)[1]
 
     rounds = -(-frames // (FRAMES * width))
     keys = jax.random.split(jax.random.key(0), (rounds, width))
@@ -91,6 +101,8 @@ def stepping(env: Any, frames: int, width: int) -> dict[str, dict[str, Any]]:
         played, seconds = zip(*(timed(play, *each) for each in inputs), strict=True)
         rows[f"{env.physics} {name}"] = gait(env, np.concatenate(played, 1), sum(seconds))
         rows[f"{env.physics} {name}"]["compile s"] = f"{compiling:.1f}"
+    if at_walls:  # in C the legs would begin inside them
+        return rows
     return rows | {"MuJoCo in C": gait(env, *timed(in_c, env, np.asarray(played[0][0]), actions[0, :, :16]))}
 
 
@@ -115,8 +127,10 @@ def main() -> None:
     parser.add_argument("--width", type=int, default=16, help="ants stepped together")
     parser.add_argument("--physics", default="mjx")
     parser.add_argument("--env", default="ant-fourrooms")
+    parser.add_argument("--at-walls", action="store_true", help="in a maze, begin each episode against a wall")
     arguments = parser.parse_args()
-    rows = stepping(hrl.envs.make(arguments.env).replace(physics=arguments.physics), arguments.frames, arguments.width)
+    env = hrl.envs.make(arguments.env).replace(physics=arguments.physics)
+    rows = stepping(env, arguments.frames, arguments.width, arguments.at_walls)
     print(jax.devices()[0].device_kind, hrl.analysis.to_markdown(pd.DataFrame(rows).T.rename_axis("physics")), sep="\n")
     updates()
 

@@ -13,7 +13,7 @@ from typing import Any
 import optax
 import pandas as pd
 from graph_rivals import changed, each_of
-from seed_table import SeedTable
+from seed_table import SeedTable, climb
 
 import hrl_jax as hrl
 
@@ -61,17 +61,11 @@ def scores(learner: Any, frames: int, episodes: int, seed: int) -> list[float]:
 
 
 def tune(table: SeedTable, name: str) -> None:
-    """Keeps each change that raises the return."""
-    best, best_return = dict[str, Any](), -float("inf")
-    for number, change in enumerate([{}, *CHANGES[name]]):
-        run = functools.partial(scores, changed(LEARNERS[name], best | change), TUNING_FRAMES, TUNING_EPISODES)
-        (score,) = table.of(
-            [f"{name}, try {number} of {', '.join(change) or 'none'}", TUNING_FRAMES], [TUNING_SEED], run
-        )["return"]
-        print(name, change, score)
-        if score > best_return:
-            best, best_return = best | change, score
-    print(f"{name}: {best_return} with {best}")
+    def score(label: str, settings: dict[str, Any]) -> float:
+        run = functools.partial(scores, changed(LEARNERS[name], settings), TUNING_FRAMES, TUNING_EPISODES)
+        return table.of([f"{name}, {label}", TUNING_FRAMES], [TUNING_SEED], run)["return"].item()
+
+    print(name, climb(CHANGES[name], score))
 
 
 def row(table: SeedTable, name: str, seeds: list[int]) -> dict[str, str]:

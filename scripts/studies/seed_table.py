@@ -31,3 +31,14 @@ class SeedTable(NamedTuple):
             if seed not in self._rows(study).index:
                 self._add([*study, seed, *run(seed)])
         return self._rows(study).loc[list(seeds)]
+
+
+def climb(changes: Iterable[dict[str, Any]], score: Callable[[str, dict[str, Any]], float]) -> dict[str, Any]:
+    """The settings after keeping each of the `changes` that raises `score(label of the try, settings)`."""
+    best, best_score = dict[str, Any](), -float("inf")
+    for number, change in enumerate([{}, *changes]):
+        tried = score(f"try {number} of {', '.join(change) or 'none'}", best | change)
+        print(change, tried)
+        if tried > best_score:
+            best, best_score = best | change, tried
+    return best

@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import slow
@@ -144,13 +145,15 @@ def test_a_bad_maze_is_refused_with_the_cause(body, changes, cause):
         body(**changes)
 
 
-def test_only_an_egocentric_view_is_the_same_at_every_heading():
+@pytest.mark.parametrize("kind", [AntMaze, hrl.envs.AntFourRooms])
+def test_only_an_egocentric_view_is_the_same_at_every_heading(kind):
     state = starts(AntMaze(), AntMaze().default_params, 1)[0]["state"][0] * (np.arange(29) < 15)
     turned = np.concatenate([state[:3], [0.5**0.5, 0, 0, 0.5**0.5], state[7:]])
     for egocentric in (False, True):
-        env = AntMaze(egocentric=egocentric)
+        env = kind(egocentric=egocentric)
         views = [
-            env.view(each, each[:2] + way, env.subgoals, True) for each, way in ((state, [3, 0]), (turned, [0, 3]))
+            env.view(each, env.subgoals.project(each).at[:2].add(np.float32(way)), env.subgoals, True)
+            for each, way in ((jnp.float32(state), [3, 0]), (jnp.float32(turned), [0, 3]))
         ]
         assert np.allclose(*views, atol=1e-5) == egocentric
 

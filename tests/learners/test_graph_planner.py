@@ -125,6 +125,15 @@ def test_an_actor_settles_where_its_actions_cost_balances_the_critics_slope():
     assert pair.actor.params[0] == pytest.approx(0.25, abs=1e-4)
 
 
+@pytest.mark.medium
+@pytest.mark.parametrize("kind", [hrl.TD3, hrl.HAC, hrl.HIRO, hrl.GraphPlanner])
+def test_a_great_cost_on_actions_keeps_a_body_still(kind):
+    learner, env = kind(hidden=(16,), learning_starts=0, capacity=4096), hrl.envs.PointReacher(max_steps=50)
+    runs = hrl.sweep(learner, env, grid={"action_cost": [0, 1000]}, seeds=1, frames=4000, evals=0)
+    free, costly = (np.abs(runs.agent(action_cost=cost).rollout(0, 5).action).mean() for cost in (0, 1000))
+    assert costly < 0.05 < 0.2 < free
+
+
 @pytest.mark.parametrize("name", ["graph-planner", "hiro"])
 def test_it_names_what_it_needs(name, no_compiling):
     with pytest.raises(hrl.InputError, match=f"{name} needs a GoalEnv with continuous actions"):

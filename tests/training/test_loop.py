@@ -142,6 +142,14 @@ def test_any_gymnax_environment_runs_and_is_rebuilt_from_its_folder(tmp_path):
         runs.summary("success")
 
 
+def test_an_agent_traces_its_rollout_once(monkeypatch):
+    agent = hrl.sweep("q-learning", hrl.envs.Grid(grid="G....S"), seeds=1, episodes=1, evals=0).agent()
+    first = agent.rollout(0, 50)
+    monkeypatch.setattr(hrl.QLearning, "act", lambda *_: pytest.fail("it was traced again"))
+    assert (agent.rollout(0, 50).action == first.action).all()
+    assert agent.rollout(1, 50).action.shape == (50,)
+
+
 def test_evaluation_follows_the_goal_when_it_moves():
     env = hrl.envs.Grid(grid="G....S....m", move_goal_after=100, max_steps=200)
     runs = hrl.sweep("q-learning", env, seeds=4, episodes=2000, evals=20, evaluation="exact", snapshots=True)

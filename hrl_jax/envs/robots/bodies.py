@@ -11,7 +11,7 @@ from jax import lax
 from scipy.spatial.transform import Rotation
 
 from hrl_jax.core.random import split
-from hrl_jax.core.settings import setting
+from hrl_jax.core.settings import added, setting
 from hrl_jax.envs.contract import MAX_STEPS
 from hrl_jax.envs.goals import GoalEnv, GoalSpace, GoalState, box, first_acceptable, symlog
 from hrl_jax.envs.robots.arena import FOUR_ROOMS, REACHER, Arena, ArenaEnv, with_xy
@@ -47,6 +47,7 @@ class Ant(ArenaEnv):
 
     gear: float = setting(16.0, low=0, high=32)
     physics: Literal["mjx", "spring"] = "mjx"
+    egocentric: bool = added(setting(True))
 
     def __init_subclass__(cls, arena: Arena | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -88,12 +89,14 @@ class Ant(ArenaEnv):
     def view(self, state: jax.Array, goal: jax.Array, space: GoalSpace, lowest: bool) -> jax.Array:
         """The input of a network that pursues a goal.
 
-        Walking is the same at every heading, so the lowest level sees in the ant's own frame of reference. Higher
-        levels see the positions of the ant and its goal in the arena.
+        Walking is the same at every heading, so if `egocentric` the lowest level sees in the ant's own frame of
+        reference, and higher levels see the positions of the ant and its goal in the arena.
 
         Args:
             state, goal, space, lowest: as in `GoalEnv.view`.
         """
+        if not self.egocentric:
+            return super().view(state, goal, space, lowest)
         (w, x, y, z), edge = state[3:7], self.arena.half_width
         here, there = (each[:2] - self.arena.centre for each in (state, goal))
         offset, up = (goal - space.project(state)) / space.tolerance, jnp.stack([x * z - w * y, y * z + w * x])
@@ -138,6 +141,7 @@ class AntReacher(Ant, arena=REACHER):
         teleport: once deployed, the probability in every tenth frame that x and y are redrawn over the start area.
         gear: the torque of an action of 1.
         physics: "mjx" for MuJoCo's MJX, or "spring" for Brax's own spring pipeline.
+        egocentric: its `view` shows the body and the goal in the ant's own heading, which is knowledge about the robot.
     """
 
 
@@ -152,6 +156,7 @@ class AntFourRooms(Ant, arena=FOUR_ROOMS):
         teleport: once deployed, the probability in every tenth frame that x and y are redrawn over the start area.
         gear: the torque of an action of 1.
         physics: "mjx" for MuJoCo's MJX, or "spring" for Brax's own spring pipeline.
+        egocentric: its `view` shows the body and the goal in the ant's own heading, which is knowledge about the robot.
     """
 
     max_steps: int = setting(700, low=1, high=MAX_STEPS)

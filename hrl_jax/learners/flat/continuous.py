@@ -187,6 +187,7 @@ class TD3(TwinCritics):
     Args:
         action_noise: the deviation of the exploration noise.
         target_noise, target_noise_clip: the deviation and the bound of the noise on the action in a target.
+        action_cost: the actor pays this times the mean square of its action.
         policy_delay: the critics' steps for each one of the actor and of the target networks.
         target_rate: τ, how far the target networks move towards the others in such a step.
         hindsight_goals: on a `GoalEnv`, how many frames are replayed with a goal that their episode went on to achieve,
@@ -200,6 +201,7 @@ class TD3(TwinCritics):
     action_noise: Rate = rate(0.1)
     target_noise: Rate = rate(0.2)
     target_noise_clip: Rate = rate(0.5)
+    action_cost: float = setting(0.0, low=0)
     policy_delay: int = setting(2, low=1, traced=True)
 
     def _actor(self, spaces: Spaces) -> Model:
@@ -223,6 +225,7 @@ class TD3(TwinCritics):
             lambda critics, view, unit: self._values(critics, view, unit, spaces),
             self._steps(),
             discount,
+            action_cost=self.action_cost,
         )
         noise, steps = self.target_noise * jax.random.normal(key, batch.unit.shape, jnp.float32), networks.steps + 1
         noise, due = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip), steps % self.policy_delay == 0

@@ -18,7 +18,7 @@ from hrl_jax import hierarchy
 from hrl_jax.backend.skipping import only_if
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import split
-from hrl_jax.core.settings import setting
+from hrl_jax.core.settings import added, setting
 from hrl_jax.learners.actor_critic import Batch, Pair, TD3Update, descend
 from hrl_jax.learners.base import MAX_BATCH, Context, Decision, Spaces, Transition
 from hrl_jax.learners.deep import DeepLearner
@@ -78,6 +78,7 @@ class HAC(DeepLearner):
         discount: γ for each command, however long it lasts.
         learning_rate: the optimiser's.
         action_noise, subgoal_noise: the deviation of the exploration noise, as a share of half the range.
+        action_cost: if given, the lowest actor pays this times the mean square of its action, in the same unit.
         epsilon: the share of uniform commands.
         test_rate: the share of subgoals that are followed without noise, and penalised if they are missed.
         hindsight_goals: the copies of each transition with a goal that was achieved.
@@ -100,6 +101,7 @@ class HAC(DeepLearner):
     learning_rate: Rate = rate(1e-3)
     action_noise: Rate = rate(0.1)
     subgoal_noise: Rate = rate(0.05)
+    action_cost: float | None = added(setting(None, low=0, traced=True))
     epsilon: Rate = rate(0.2, high=1)
     test_rate: Rate = rate(0.3, high=1)
     hindsight_goals: int = setting(2, low=0, high=1000, traced=True)
@@ -216,6 +218,7 @@ class HAC(DeepLearner):
             self._steps(),
             self.discount,
             (-level.attempts, 0),
+            None if level.subgoals else self.action_cost,
         )
 
     def _value(self, level: Level, pair: Pair, view: jax.Array) -> jax.Array:

@@ -1,5 +1,6 @@
 """HIRO (Nachum et al. 2018): a manager that gives subgoals to a worker, with both trained off-policy."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -168,7 +169,9 @@ class HIRO(TwoLevels):
 
         def managers() -> tuple[Batch, Any]:
             steps = math.ceil(self.gradient_steps / self.period)
-            return self._drawn(keys[1], replay, steps, lambda *each: self._managers(levels, state, markov, *each))
+            make = functools.partial(self._managers, levels, state, markov)
+            tried = self.period * (self.candidates + 2) if self.correction else 1
+            return self._drawn(keys[1], replay, steps, make, tried)
 
         worker, fit = self._fit(
             levels[1], state.worker, workers, keys[2], learning & ~context.frozen[0], self.action_cost

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import lax
 
+from hrl_jax.backend.pieces import map_in_pieces
 from hrl_jax.core.errors import InputError
 from hrl_jax.core.random import split
 from hrl_jax.core.settings import setting
@@ -137,9 +138,12 @@ class TwoLevels(DeepLearner, abstract=True):
 
         return if_learning(when, twins, train)
 
-    def _drawn(self, key: jax.Array, replay: Replay, steps: int, make: Callable[..., Any]) -> Any:
-        """`make(key, env, number)` of uniform frames, with the leading axes [steps, batch_size]."""
+    def _drawn(self, key: jax.Array, replay: Replay, steps: int, make: Callable[..., Any], inputs_each: int = 1) -> Any:
+        """`make(key, env, number)` of uniform frames, with the leading axes [steps, batch_size].
+
+        `inputs_each` are those that one call gives to a network.
+        """
         frames_key, key = split(key)
         size = steps * self.batch_size
-        made = jax.vmap(make)(jax.random.split(key, size), *replay.numbers(frames_key, size))
+        made = map_in_pieces(make, inputs_each, jax.random.split(key, size), *replay.numbers(frames_key, size))
         return jax.tree.map(lambda leaf: leaf.reshape(steps, self.batch_size, *leaf.shape[1:]), made)
