@@ -30,6 +30,11 @@ CHANGES: dict[str, list[dict[str, Any]]] = {
         {"gradient_steps": 48},
     ],
     "td3": [{"action_cost": 0.2}, {"action_noise": 0.2}, {"discount": 0.98}, {"n_step": 1}, {"n_step": 8}],
-    "sac": [],
+    "sac": [{"target_entropy": -0.3}, {"discount": 0.98}, {"discount": 0.995}, {"learning_rate": 5e-4}, {"n_step": 8}],
 }
-CHOSEN: dict[tuple[str, str], dict[str, Any]] = {}
+CHOSEN: dict[tuple[str, str], dict[str, Any]] = {
+    ("hiro", "point"): {"action_noise": 0.4, "manager_discount": 0.9},
+    ("hac", "point"): {"action_noise": 0.3},
+    ("hiro", "ant"): {"action_cost": 0.02, "discount": 0.9},
+    ("td3", "ant"): {"action_cost": 0.2},
+}
