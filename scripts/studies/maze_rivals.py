@@ -9,6 +9,7 @@ _LIKE_THE_PLANNER: dict[str, Any] = {"hidden": (128, 128), "num_envs": 8, "unrol
 _LIKE_THE_PLANNER |= {"batch_size": 128, "learning_starts": 2000, "target_rate": 0.02, "learning_rate": 1e-3}
 STARTS: dict[str, Any] = {
     "graph-planner": hrl.GraphPlanner(),
+    "hasty-planner": hrl.GraphPlanner(top_pace=1, action_cost=0),  # for a body that cannot fall
     "hiro": hrl.HIRO(),
     "hac": hrl.HAC(),
     "td3": hrl.TD3(**_LIKE_THE_PLANNER, discount=0.99, action_noise=0.4, n_step=3),

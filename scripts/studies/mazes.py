@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 from maze_rivals import CHANGES, CHOSEN, STARTS
+from scipy import stats
 from seed_table import SeedTable, climb
 
 import hrl_jax as hrl
@@ -41,7 +42,10 @@ TASKS = {
 
 
 def scores(learner: Any, env: Any, frames: int, deploy: bool, seed: int) -> list[Any]:
-    """The core-minutes, and the shares that succeed of the last 100 training episodes and of deployed ones."""
+    """The core-minutes, and the shares that succeed of the last 100 training episodes and of deployed ones.
+
+    A planner's training episodes go on to explore, so the first share says little of it.
+    """
     env, started = env.replace(reward="dense") if isinstance(learner, hrl.HIRO) else env, time.process_time()
     options: Any = {"evals": int(deploy), "eval_episodes": EPISODES, "progress": False, "block_size": 1}
     runs = hrl.sweep(learner, env, seeds=[seed], frames=frames, **options)
@@ -69,7 +73,11 @@ def row(table: SeedTable, name: str, maze: str, seeds: int | None) -> dict[str, 
     )
     runs = table.of([name, maze, task.frames], range(seeds or task.seeds), run)
     means = {column: f"{runs[column].mean():.2f}" for column in COLUMNS[4:]}
-    return means | {"every seed, SME": " ".join(f"{share:.2f}" for share in runs["sme"])}
+    gains = runs["me teleports"] - runs["sme teleports"]
+    return means | {
+        "ME − SME with teleports": f"{gains.mean():.2f} ± {stats.t.ppf(0.975, len(gains) - 1) * gains.sem():.2f}",
+        "every seed, SME": " ".join(f"{share:.2f}" for share in runs["sme"]),
+    }
 
 
 def main() -> None:
