@@ -2,20 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Some tests start many interpreters, and without bytecode each would compile every import again.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 2 --dist worksteal
+# It compiles a third sooner, which is most of the tests' time. From 0.11 on, XLA has no such flag and aborts at it.
+OLDER_CODEGEN = $(shell $(BIN)/python -c 'import jax; jax.__version_info__ < (0, 11) and print("XLA_FLAGS=--xla_cpu_use_fusion_emitters=false")')
 
 .PHONY: demo test test-deep test-all lint benchmark setup
 
 demo: setup
 	$(BIN)/hrl-jax demo
 
-# XLA's older code generator compiles a third sooner, which is most of these tests. `test-all` has the default one.
 test: setup
-	XLA_FLAGS=--xla_cpu_use_fusion_emitters=false $(PYTEST) -m "not medium and not slow"
+	$(OLDER_CODEGEN) $(PYTEST) -m "not medium and not slow"
 
 # What `test` leaves out for its time: the docs' examples, some learning, and the known faults of every deep learner but PPO.
 test-deep: setup
-	XLA_FLAGS=--xla_cpu_use_fusion_emitters=false $(PYTEST) -m "medium and not slow"
-	XLA_FLAGS=--xla_cpu_use_fusion_emitters=false $(PYTEST) -m slow tests/learners/test_every_learner.py
+	$(OLDER_CODEGEN) $(PYTEST) -m "medium and not slow"
+	$(OLDER_CODEGEN) $(PYTEST) -m slow tests/learners/test_every_learner.py
 
 test-all: setup
 	$(PYTEST)
