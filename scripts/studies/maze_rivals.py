@@ -4,12 +4,11 @@ from typing import Any
 
 import hrl_jax as hrl
 
-# HIRO and the flat learner start with the planner's layers, batches and replay ratio, and HAC with its defaults.
+# HIRO and the flat learners start with the planner's layers, batches and replay ratio, and HAC with its defaults.
 _LIKE_THE_PLANNER: dict[str, Any] = {"hidden": (128, 128), "num_envs": 8, "unroll": 8, "gradient_steps": 16}
 _LIKE_THE_PLANNER |= {"batch_size": 128, "learning_starts": 2000, "target_rate": 0.02, "learning_rate": 1e-3}
 STARTS: dict[str, Any] = {
     "graph-planner": hrl.GraphPlanner(),
-    "hasty-planner": hrl.GraphPlanner(top_pace=1, action_cost=0),  # for a body that cannot fall
     "hiro": hrl.HIRO(),
     "hac": hrl.HAC(),
     "td3": hrl.TD3(**_LIKE_THE_PLANNER, discount=0.99, action_noise=0.4, n_step=3),

@@ -34,9 +34,9 @@ TASKS = {
     "point-umaze": Task("point", hrl.envs.make("point-umaze"), 100_000, 10, 50_000),
     "ant-umaze": Task("ant", ANT, 500_000, 3, 150_000),
     "ant-umaze-egocentric": Task("ant", ANT.replace(egocentric=True), 500_000, 3),
-    "point-bottleneck": Task("point", hrl.envs.make("point-bottleneck"), 50_000, 10),
-    "point-large-maze": Task("point", hrl.envs.make("point-large-maze"), 200_000, 10),
-    "ant-bottleneck": Task("ant", hrl.envs.make("ant-bottleneck"), 500_000, 3),
+    "point-bottleneck": Task("point", hrl.envs.make("point-bottleneck"), 50_000, 5),
+    "point-large-maze": Task("point", hrl.envs.make("point-large-maze"), 200_000, 3),
+    "ant-bottleneck": Task("ant", hrl.envs.make("ant-bottleneck"), 500_000, 1),
     "ant-large-maze": Task("ant", hrl.envs.make("ant-large-maze"), 1_000_000, 1),
 }
 
