@@ -42,7 +42,6 @@ STUDIES = {
     "sac-reacher": Study(hrl.envs.AntReacher(teleport=P1_RATE), 300_000, 3, SAC, None),
     "td3-fourrooms": Study(hrl.envs.AntFourRooms(), 500_000, 3, TD3, None),
     "reacher-plain": Study(hrl.envs.AntReacher(egocentric=False), 300_000, 3),
-    "fourrooms-plain": Study(hrl.envs.AntFourRooms(egocentric=False), 500_000, 3),
     "psif-1s": Study(hrl.envs.AntReacher(teleport=P1_RATE), 300_000, 1, framework="psif-1s"),
     "psif-2s": Study(hrl.envs.AntReacher(teleport=P1_RATE), 300_000, 1, framework="psif-2s"),
 }
